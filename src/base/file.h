@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace fusible {
+
+/// A file's bytes, read-only.
+struct MappedFile {
+  std::string_view bytes;
+  /// Keeps `bytes` mapped.
+  std::shared_ptr<void> owner;
+};
+
+MappedFile map_file(const std::filesystem::path& path);
+
+/// Writes the pieces, in order, beside `path` and renames the result: a failure leaves an existing file whole.
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+
+}  // namespace fusible

@@ -1,0 +1,89 @@
+#include "base/scalar.h"
+
+#include <Eigen/Core>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "base/error.h"
+
+namespace fusible {
+namespace {
+
+template <class Visitor>
+auto visit_element_type(DType dtype, Visitor&& visit) {
+  // clang-format off
+  switch (dtype) {
+    case DType::kBool: case DType::kU8: return visit(std::uint8_t{});
+    case DType::kU16: return visit(std::uint16_t{});
+    case DType::kU32: return visit(std::uint32_t{});
+    case DType::kU64: return visit(std::uint64_t{});
+    case DType::kI8: return visit(std::int8_t{});
+    case DType::kI16: return visit(std::int16_t{});
+    case DType::kI32: return visit(std::int32_t{});
+    case DType::kI64: return visit(std::int64_t{});
+    case DType::kF16: return visit(Eigen::half{});
+    case DType::kBF16: return visit(Eigen::bfloat16{});
+    case DType::kF32: return visit(float{});
+    case DType::kF64: return visit(double{});
+  }
+  // clang-format on
+  bug("unknown element type");
+}
+
+template <class T>
+Scalar widen(T element) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<std::int64_t>(element);
+  } else {
+    return static_cast<double>(element);
+  }
+}
+
+// C++ leaves a float outside the integer's range undefined, and so does ONNX: saturate, as a GPU does.
+template <class T>
+T truncate(double value) {
+  if (std::isnan(value)) return 0;
+  if (value <= static_cast<double>(std::numeric_limits<T>::min())) return std::numeric_limits<T>::min();
+  if (value >= static_cast<double>(std::numeric_limits<T>::max())) return std::numeric_limits<T>::max();
+  return static_cast<T>(value);
+}
+
+template <class T>
+T narrow(Scalar value) {
+  if constexpr (std::is_integral_v<T>) {
+    const auto* integer = std::get_if<std::int64_t>(&value);
+    return integer != nullptr ? static_cast<T>(*integer) : truncate<T>(std::get<double>(value));
+  } else {
+    return static_cast<T>(to_double(value));
+  }
+}
+
+}  // namespace
+
+double to_double(Scalar value) {
+  return std::visit([](auto held) { return static_cast<double>(held); }, value);
+}
+
+Scalar convert(Scalar value, DType from, DType to) {
+  if (to == DType::kBool) return std::int64_t{to_double(value) != 0 ? 1 : 0};
+  if (from == DType::kU64 && is_float(to)) {
+    value = static_cast<double>(static_cast<std::uint64_t>(std::get<std::int64_t>(value)));
+  }
+  return visit_element_type(to, [&]<class T>(T) { return widen(narrow<T>(value)); });
+}
+
+Scalar read_element(const Tensor& tensor, std::int64_t index) {
+  return visit_element_type(tensor.dtype, [&]<class T>(T element) {
+    std::memcpy(static_cast<void*>(&element), tensor.as<std::byte>() + index * sizeof(T), sizeof(T));
+    return widen(element);
+  });
+}
+
+void write_element(const Tensor& tensor, std::int64_t index, Scalar value) {
+  if (tensor.dtype == DType::kBool) value = convert(value, DType::kF64, DType::kBool);
+  visit_element_type(tensor.dtype, [&]<class T>(T) { tensor.as<T>()[index] = narrow<T>(value); });
+}
+
+}  // namespace fusible

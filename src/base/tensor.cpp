@@ -1,0 +1,42 @@
+#include "base/tensor.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace fusible {
+
+int64_t element_count(std::span<const int64_t> shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) {
+    if (size < 0) fail("the shape {} has a negative size", to_string(shape));
+    count = checked_multiply(count, size);
+  }
+  return count;
+}
+
+std::string to_string(std::span<const int64_t> shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+std::shared_ptr<void> allocate_host(std::size_t bytes) {
+  constexpr int64_t kAlignment = 64;
+  static const std::size_t kInstalled = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  require(bytes <= kInstalled, "a tensor of {} bytes is larger than this machine's memory ({} bytes)", bytes,
+          kInstalled);
+  void* memory = std::aligned_alloc(kAlignment, round_up(static_cast<int64_t>(bytes) + 1, kAlignment));
+  require(memory != nullptr, "out of host memory, asking for {} bytes", bytes);
+  return {memory, std::free};
+}
+
+std::string name_of(Device device) {
+  return device.kind == Device::Kind::kCpu ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
+Tensor Tensor::allocate(DType dtype, Shape shape) {
+  auto memory = allocate_host(checked_multiply(element_count(shape), static_cast<int64_t>(size_of(dtype))));
+  return {.dtype = dtype, .shape = std::move(shape), .data = memory.get(), .owner = memory};
+}
+
+int64_t Tensor::count() const { return element_count(shape); }
+
+}  // namespace fusible

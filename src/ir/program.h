@@ -1,0 +1,102 @@
+// Tile programs: the arithmetic of elementwise ops, epilogues and recurrent cells.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/scalar.h"
+
+namespace fusible {
+
+/// Operands have one type, which is also the result's, unless noted. Integers wrap.
+enum class Opcode : std::uint8_t {
+  kInput,     // Input number `literal`.
+  kConstant,  // `literal`.
+  kCast,      // To the instruction's type, from any.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,     // Integers truncate, and give 0 for a divisor of 0.
+  kRemainder,  // With the dividend's sign; 0 for an integer divisor of 0.
+  kMin,        // NaN if either is.
+  kMax,        // NaN if either is.
+  kNegate,
+  kAbs,
+  // Floats only.
+  kPow,
+  kFloor,
+  kCeil,
+  kRound,  // Ties to even.
+  kSqrt,
+  kExp,
+  kExpm1,
+  kLog,
+  kSin,
+  kCos,
+  kErf,
+  kTanh,
+  kSigmoid,
+  kSoftplus,
+  kLerp,  // a + t * (b - a) for (a, b, t). One op, so that range analysis sees that it stays between a and b.
+  // Giving bool.
+  kEqual,
+  kLess,
+  kLessOrEqual,
+  // Bitwise, for integers and bool.
+  kAnd,
+  kOr,
+  kXor,
+  kSelect,  // (bool, if true, if false).
+};
+
+std::string_view name_of(Opcode opcode);
+std::optional<Opcode> find_opcode(std::string_view name);
+int arity_of(Opcode opcode);
+
+struct Instruction {
+  Opcode opcode = Opcode::kConstant;
+  DType dtype = DType::kF32;
+  /// Earlier instructions.
+  std::vector<int> operands{};
+  Scalar literal{};
+
+  int input_index() const { return static_cast<int>(std::get<std::int64_t>(literal)); }
+};
+
+/// Straight-line code from scalar inputs to scalar outputs. Its user binds them to views, sums or states.
+/// Back ends may hold 16-bit floats in 32 bits between instructions; only a cast and a store must round.
+class Program {
+ public:
+  /// Each of these returns the number of an instruction, and reuses an equal one.
+  int input(int index, DType dtype);
+  int constant(Scalar value, DType dtype);
+  int cast(int operand, DType dtype);
+  /// Refuses operands of the wrong number or type.
+  int apply(Opcode opcode, std::vector<int> operands);
+
+  /// Appends the code of `other`, with `arguments[i]` as its input i. Returns its outputs.
+  std::vector<int> inline_call(const Program& other, std::span<const int> arguments);
+
+  void add_output(int value);
+
+  const std::vector<Instruction>& instructions() const { return instructions_; }
+  const std::vector<int>& outputs() const { return outputs_; }
+  DType dtype_of(int value) const { return instructions_.at(value).dtype; }
+
+  /// The code for the outputs at these positions alone. Inputs keep their numbers.
+  Program keep_outputs(std::span<const int> positions) const;
+  /// One input, given back unchanged.
+  static Program identity(DType dtype);
+  bool is_identity() const;
+
+ private:
+  int intern(Instruction instruction);
+
+  std::vector<Instruction> instructions_;
+  std::vector<int> outputs_;
+};
+
+}  // namespace fusible

@@ -1,0 +1,14 @@
+// The reference evaluation: simple, in double precision, and sharing no code with the back ends that it judges.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace fusible {
+
+/// Takes host tensors in the order of the graph's inputs. Outputs are rounded to their declared types.
+std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> inputs);
+
+/// Evaluates one node on host tensors. Floats come back as float64.
+std::vector<Tensor> evaluate_node(const Node& node, std::span<const Tensor> inputs, std::span<const int64_t> sizes);
+
+}  // namespace fusible

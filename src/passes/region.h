@@ -1,0 +1,118 @@
+// Fused regions: a graph after its layout ops have become views of buffers. Both back ends run these.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/program.h"
+#include "ir/view.h"
+#include "ops/recurrence.h"
+
+namespace fusible {
+
+struct Buffer {
+  enum class Role : std::uint8_t {
+    kInput,      // The caller's input number `index`.
+    kOutput,     // The caller's output number `index`.
+    kSource,     // The host tensor `source`.
+    kDerived,    // Computed from sources alone, once.
+    kTemporary,  // Part of a context's arena.
+  };
+  Role role = Role::kTemporary;
+  DType dtype = DType::kF32;
+  Dim elements = 0;
+  int index = 0;
+  Tensor source{};
+
+  bool is_constant() const { return role == Role::kSource || role == Role::kDerived; }
+};
+
+/// A tensor in a buffer.
+struct Access {
+  int buffer = -1;
+  View view{};
+  /// The buffer's type. Loads and stores convert between it and the type that a program works in.
+  DType dtype = DType::kF32;
+  /// The buffer holds each value times this power of two. It is 1 on the CPU.
+  double scale = 1;
+  /// Whether the buffer is the same in every call.
+  bool is_constant = false;
+};
+
+/// What the operands of a product are rounded to. Sums are always float32.
+enum class Operand : std::uint8_t { kFp32, kTf32, kFp16, kBf16 };
+
+/// What a region computes before its program runs. Each says what it expects of the region's fields.
+namespace anchor {
+
+/// Nothing: the program's inputs are the loads.
+struct None {};
+
+/// An int64 for each element of a one-axis domain: `values[i]`, or i where there are none.
+struct Integers {
+  Dims values;
+};
+
+/// Operands: the data and the indices, both over the domain. An element is the data's, `index` steps of `stride`
+/// further on. A negative index counts from `size`; one out of range is clamped, and reported.
+struct Gather {
+  Dim size, stride;
+};
+
+/// Domain [batch, M, N]. Operands: a[batch, M, K] and b[batch, N, K]. An element is their float32 sum over K.
+struct Product {
+  Operand operand = Operand::kFp32;
+};
+
+/// Operands and stores are the op's inputs and results, in their shapes; there is no program.
+/// A store whose buffer is -1 is not wanted. A length outside [0, T] is clamped, and reported.
+struct Recurrence {
+  ops::Recurrence op;
+  bool has_lengths = false;
+  Operand operand = Operand::kFp32;
+  /// With fp16 operands in a float32 model, the power of two that brings their bound to 2^15. Otherwise 1.
+  double state_scale = 1;
+  /// Whether the scale must also cover the initial state, which has no proven bound, and whether it must go on
+  /// doing so after the first step.
+  bool scales_initial_state = false, initial_state_lingers = false;
+};
+
+/// For GPUs. Domain [rows, K]; operand 0 is rounded into store 0, whose rows are aligned and padded with zeros.
+/// With a store 1, f32[rows], each row is first scaled by a power of two, and its inverse goes there.
+struct PackRows {
+  Operand operand = Operand::kFp32;
+};
+
+}  // namespace anchor
+
+using Anchor =
+    std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Recurrence, anchor::PackRows>;
+
+struct Region {
+  Anchor anchor{};
+  Dims domain{};
+  /// What the anchor reads.
+  std::vector<Access> operands{};
+  /// Runs on each element of the domain. Its inputs are the anchor's element, if there is one, and then the loads.
+  Program program{};
+  /// Views over the domain. There is a store for each output of the program.
+  std::vector<Access> loads{}, stores{};
+  /// Whether functions such as tanh must be accurate to float32's last bits.
+  bool exact = false;
+
+  std::string name{};
+  std::vector<std::string> sources{}, notes{};
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&anchor);
+  }
+  /// The program's input number of load 0.
+  int first_load_input() const { return as<anchor::None>() != nullptr ? 0 : 1; }
+  /// Operands, then loads, then stores: the order in which a kernel gets their addresses.
+  std::vector<const Access*> accesses() const;
+};
+
+}  // namespace fusible
