@@ -86,4 +86,8 @@ void write_element(const Tensor& tensor, std::int64_t index, Scalar value) {
   visit_element_type(tensor.dtype, [&]<class T>(T) { tensor.as<T>()[index] = narrow<T>(value); });
 }
 
+void convert_elements(const Tensor& from, const Tensor& to) {
+  for (std::int64_t i = 0, count = from.count(); i < count; ++i) write_element(to, i, read_element(from, i));
+}
+
 }  // namespace fusible

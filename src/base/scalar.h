@@ -20,5 +20,7 @@ Scalar convert(Scalar value, DType from, DType to);
 Scalar read_element(const Tensor& tensor, std::int64_t index);
 /// Rounds or wraps `value` to the tensor's type.
 void write_element(const Tensor& tensor, std::int64_t index, Scalar value);
+/// Writes each element of `from` to its place in `to`, which may have another type.
+void convert_elements(const Tensor& from, const Tensor& to);
 
 }  // namespace fusible
