@@ -37,7 +37,7 @@ MappedFile map_file(const std::filesystem::path& path) {
   return {{static_cast<const char*>(data), size}, {data, [size](void* mapped) { munmap(mapped, size); }}};
 }
 
-void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync) {
   std::filesystem::path draft = path;
   draft += fmt::format(".{:08x}.part", std::random_device()());
   const File file(std::fopen(draft.c_str(), "wbxe"), std::fclose);
@@ -46,7 +46,7 @@ void replace_file(const std::filesystem::path& path, std::span<const std::string
     for (const std::string_view piece : pieces) {
       check(piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file.get()) == 1, "write", path);
     }
-    check(std::fflush(file.get()) == 0 && fsync(fileno(file.get())) == 0, "write", path);
+    check(std::fflush(file.get()) == 0 && (sync == Sync::kNo || fsync(fileno(file.get())) == 0), "write", path);
     check(std::rename(draft.c_str(), path.c_str()) == 0, "write", path);
   } catch (const Error&) {
     unlink(draft.c_str());

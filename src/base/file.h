@@ -16,7 +16,10 @@ struct MappedFile {
 
 MappedFile map_file(const std::filesystem::path& path);
 
+/// Whether a write waits for the disk. Without that, a power cut may leave the new file damaged.
+enum class Sync : bool { kNo, kYes };
+
 /// Writes the pieces, in order, beside `path` and renames the result: a failure leaves an existing file whole.
-void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync = Sync::kYes);
 
 }  // namespace fusible
