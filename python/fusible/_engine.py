@@ -1,0 +1,153 @@
+"""Engines, their plans, and the functions that make them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from fusible import _arrays, _core
+from fusible._arguments import Path, Shape, ShapeRanges, by_name, to_path, to_settings, to_shape
+from fusible._core import Error
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output of a model. `dtype` is NumPy's name for its type, and a dynamic size is None."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+
+
+def _describe(rows: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(name, dtype, tuple(None if n < 0 else n for n in shape)) for name, dtype, shape in rows)
+
+
+class Plan:
+    """What runs, at one set of input shapes. `str` gives a table."""
+
+    def __init__(self, as_json: str, as_text: str) -> None:
+        self._json = as_json
+        self._text = as_text
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `fusible explain --json` prints."""
+        plan: dict[str, Any] = json.loads(self._json)
+        return plan
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Engine:
+    """A compiled model, from `compile` or `load`. Threads may share it.
+
+    Outputs are new arrays of the inputs' kind, on their device. PyTorch's CUDA tensors are used in place on the current
+    stream, and the call does not wait for the result; a CUDA graph may capture it, and is valid while the engine lives.
+    Every other call waits.
+    """
+
+    def __init__(self, native: _core.Engine) -> None:
+        self._native = native
+        self._inputs = _describe(native.inputs)
+        self._outputs = _describe(native.outputs)
+        self._input_names = tuple(info.name for info in self._inputs)
+        self._output_names = tuple(info.name for info in self._outputs)
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._outputs
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+        return self._native.device
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Takes the inputs in the model's order. Gives one output alone, and several as a tuple."""
+        outputs = self._native.run_direct(inputs) or self._convert_and_run(inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes and gives arrays by name."""
+        if isinstance(inputs, Mapping) and inputs.keys() == set(self._input_names):
+            ordered = tuple([inputs[name] for name in self._input_names])
+            outputs = self._native.run_direct(ordered) or self._convert_and_run(ordered)
+        else:  # The general way reports a wrong name.
+            outputs = _arrays.run_and_wait(self._native, by_name(inputs, "inputs"))
+        return dict(zip(self._output_names, outputs))
+
+    def _convert_and_run(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        if len(inputs) != len(self._input_names):
+            raise Error(f"the model takes the inputs {list(self._input_names)}, but the call has {len(inputs)}")
+        named = dict(zip(self._input_names, inputs))
+        return _arrays.run_in_torch_stream(self._native, named) or _arrays.run_and_wait(self._native, named)
+
+    def synchronize(self) -> None:
+        """Waits for earlier calls, and raises `Error` if one met an index or a length out of range."""
+        self._native.synchronize()
+
+    def plan(self, shapes: Mapping[str, Shape] | None = None) -> Plan:
+        """What this engine really runs at these input shapes, or at its usual ones."""
+        given = {name: to_shape(name, shape) for name, shape in by_name(shapes, "shapes").items()}
+        return Plan(*self._native.plan(given))
+
+    def save(self, path: Path) -> None:
+        """Writes an engine file for `load`. It replaces `path` whole or not at all."""
+        self._native.save(to_path(path))
+
+    def __repr__(self) -> str:
+        return f"<fusible.Engine on {self.device}: {', '.join(self._input_names)} -> {', '.join(self._output_names)}>"
+
+
+def compile(
+    model: Path,
+    *,
+    device: str = "auto",
+    precision: str | None = None,
+    shapes: ShapeRanges | None = None,
+    target: str | None = None,
+) -> Engine:
+    """Compiles an ONNX file, or loads an engine file.
+
+    Args:
+        model: The file.
+        device: "cpu", "cuda", "cuda:N", or "auto" for the GPU if there is one.
+        precision: "auto", "strict" or "fast". The default is "auto", or what an engine file was built with.
+        shapes: What to prepare and tune for, by input: a shape, or {"min": ..., "opt": ..., "max": ...}.
+            Other shapes still run.
+        target: Whose kernels to use, such as "rtx4090". The default is the device's own.
+    """
+    return Engine(_core.Engine(to_path(model), to_settings(device, target, precision, shapes), engine_file_only=False))
+
+
+def load(path: Path, *, device: str = "auto") -> Engine:
+    """Loads an engine file. One that was built on a GPU runs on the CPU only if `device` asks for that."""
+    return Engine(_core.Engine(to_path(path), to_settings(device, None, None, None), engine_file_only=True))
+
+
+def explain(
+    model: Path,
+    *,
+    device: str = "auto",
+    precision: str | None = None,
+    shapes: ShapeRanges | None = None,
+    target: str | None = None,
+) -> Plan:
+    """The plan of an ONNX or engine file, with the options of `compile`. With a target, it needs no GPU."""
+    return Plan(*_core.explain(to_path(model), to_settings(device, target, precision, shapes)))
+
+
+def reference(model: Path, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """Evaluates a model on host arrays, op by op in double precision. It is slow, and independent of the back ends."""
+    buffers = {name: _arrays.borrow(name, value) for name, value in by_name(inputs, "inputs").items()}
+    for name, buffer in buffers.items():
+        if buffer.device != "cpu":
+            raise Error(f"input '{name}' is on {buffer.device}, but the reference runs on the CPU")
+    return {name: _arrays.to_numpy(output) for name, output in _core.reference(to_path(model), buffers).items()}

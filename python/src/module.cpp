@@ -1,0 +1,174 @@
+// fusible._core. The package wraps it; python/fusible/_core.pyi has its types.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "buffer.h"
+#include "direct.h"
+#include "fusible/fusible.h"
+
+namespace fusible::python {
+namespace {
+
+using Path = std::filesystem::path;
+using Ranges = std::map<std::string, std::tuple<Shape, Shape, Shape>>;
+
+/// A model's names, and so the messages that quote them, need not be UTF-8.
+nb::str to_python(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+/// Lines from any thread, kept until they can be raised as Python warnings.
+class Warnings {
+ public:
+  void add(std::string_view line) {
+    const std::scoped_lock lock(mutex_);
+    lines_.emplace_back(line);
+  }
+
+  void raise() {
+    constexpr int kCallerOfPackage = 2;
+    for (const std::string& line : take()) {
+      if (PyErr_WarnEx(PyExc_UserWarning, to_python(line).c_str(), kCallerOfPackage) != 0) throw nb::python_error();
+    }
+  }
+
+ private:
+  std::vector<std::string> take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(lines_, {});
+  }
+
+  std::mutex mutex_;
+  std::vector<std::string> lines_;
+};
+
+/// Options, with the place where their warnings collect.
+struct Settings {
+  Settings(std::string device, const std::optional<std::string>& target, const std::optional<std::string>& precision,
+           const Ranges& shapes) {
+    options.device = std::move(device);
+    options.target = target.value_or("");
+    if (precision) options.precision = parse_precision(*precision);
+    for (const auto& [name, range] : shapes) {
+      options.shapes[name] = {std::get<0>(range), std::get<1>(range), std::get<2>(range)};
+    }
+    options.warn = [warnings = warnings](std::string_view line) { warnings->add(line); };
+  }
+
+  Options options;
+  std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
+};
+
+template <class Work>
+auto without_gil(Warnings& warnings, const Work& work) {
+  auto result = [&] {
+    const nb::gil_scoped_release release;
+    return work();
+  }();
+  warnings.raise();
+  return result;
+}
+
+struct PythonEngine {
+  PythonEngine(const Path& path, const Settings& settings, bool engine_file_only)
+      : warnings(settings.warnings),
+        engine(without_gil(*warnings, [&] { return (engine_file_only ? load : compile)(path, settings.options); })),
+        direct(engine) {}
+
+  std::shared_ptr<Warnings> warnings;
+  Engine engine;
+  DirectCaller direct;
+};
+
+nb::list describe(const std::vector<TensorInfo>& tensors) {
+  nb::list rows;
+  for (const TensorInfo& tensor : tensors) {
+    rows.append(nb::make_tuple(to_python(tensor.name), name_of(tensor.dtype), tensor.shape));
+  }
+  return rows;
+}
+
+nb::tuple describe(const PlanReport& plan) {
+  return nb::make_tuple(to_python(to_json(plan)), to_python(to_text(plan)));
+}
+
+void bind_error(nb::module_& module) {
+  const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
+      "fusible.Error", "Every refusal and failure. The message names the cause.", PyExc_RuntimeError, nullptr));
+  module.attr("Error") = type;
+  const auto translate = [](const std::exception_ptr& exception, void* error_type) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const Error& error) {
+      PyErr_SetObject(static_cast<PyObject*>(error_type), to_python(error.what()).ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type.ptr());
+}
+
+void bind_buffer(nb::module_& module) {
+  nb::class_<Tensor>(module, "Buffer")
+      .def_static("from_bytes", borrow_bytes)
+      .def_static("from_dlpack", borrow_dlpack)
+      .def("to_bytes", share_bytes)
+      .def("to_dlpack", share_dlpack)
+      .def_ro("shape", &Tensor::shape)
+      .def_prop_ro("dtype", [](const Tensor& self) { return name_of(self.dtype); })
+      .def_prop_ro("device", [](const Tensor& self) { return name_of(self.device); });
+}
+
+void bind_engine(nb::module_& module) {
+  using Self = PythonEngine;
+  nb::class_<Self>(module, "Engine")
+      .def(nb::init<const Path&, const Settings&, bool>(), nb::arg("path"), nb::arg("settings"),
+           nb::arg("engine_file_only"))
+      .def_prop_ro("inputs", [](const Self& self) { return describe(self.engine.inputs()); })
+      .def_prop_ro("outputs", [](const Self& self) { return describe(self.engine.outputs()); })
+      .def_prop_ro("device", [](const Self& self) { return name_of(self.engine.device()); })
+      .def("run_direct",
+           [](Self& self, const nb::tuple& inputs) {
+             nb::object outputs = self.direct.call(inputs);
+             self.warnings->raise();
+             return outputs;
+           })
+      .def("run_and_wait",
+           [](Self& self, const NamedTensors& inputs, bool keep_on_device) {
+             return without_gil(*self.warnings, [&] { return run_and_wait(self.engine, inputs, keep_on_device); });
+           })
+      .def("synchronize", [](Self& self) { self.direct.synchronize(); })
+      .def("plan",
+           [](Self& self, const NamedShapes& shapes) {
+             return describe(without_gil(*self.warnings, [&] { return self.engine.plan(shapes); }));
+           })
+      .def(
+          "save", [](const Self& self, const Path& path) { self.engine.save(path); },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+void bind(nb::module_& module) {
+  // Engines that a program never deletes are no leak worth a message at exit.
+  nb::set_leak_warnings(false);
+  module.attr("__version__") = version();
+  bind_error(module);
+  bind_buffer(module);
+  nb::class_<Settings>(module, "Settings")
+      .def(nb::init<std::string, const std::optional<std::string>&, const std::optional<std::string>&, const Ranges&>(),
+           nb::arg("device"), nb::arg("target").none(), nb::arg("precision").none(), nb::arg("shapes"));
+  bind_engine(module);
+  module.def("explain", [](const Path& path, const Settings& settings) {
+    return describe(without_gil(*settings.warnings, [&] { return explain(path, settings.options); }));
+  });
+  module.def("reference", evaluate_reference, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+}  // namespace fusible::python
+
+NB_MODULE(_core, module) { fusible::python::bind(module); }
