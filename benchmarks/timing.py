@@ -1,0 +1,73 @@
+"""Times back-to-back calls: with CUDA events on a GPU, and with the host's clock on the CPU."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Call = Callable[[], object]
+Clock = Callable[[Call, int], float]
+
+
+def cuda_ms(call: Call, count: int) -> float:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    for _ in range(count):
+        call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / count
+
+
+def host_ms(call: Call, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - start) * 1e3 / count
+
+
+def race(calls: Mapping[str, Call], clock: Clock, seconds: float) -> dict[str, float]:
+    """The median milliseconds of each call, over rounds in which they take turns. Three rounds may exceed `seconds`."""
+    least_rounds, usual_rounds = 3, 9
+    turn_ms = seconds * 1e3 / (usual_rounds * len(calls))
+    counts = {}
+    for name, call in calls.items():
+        clock(call, 1)
+        count = max(1, int(turn_ms / clock(call, 1)))
+        counts[name] = count if count == 1 else max(1, int(turn_ms / clock(call, count)))
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    deadline = time.perf_counter() + seconds
+    rounds = 0
+    while rounds < least_rounds or time.perf_counter() < deadline:
+        for name, call in calls.items():
+            samples[name].append(clock(call, counts[name]))
+        rounds += 1
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def in_cuda_graph(call: Call) -> Call:
+    """The caller keeps the tensors that `call` reads alive."""
+    call()  # Libraries set themselves up on first use, which a graph cannot capture.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
+
+
+def enqueue_us(call: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, count: int) -> float:
+    """The median host time of a call that does not wait, with a new input and a new output each time."""
+    y = call(x)
+    inputs = [x.clone() for _ in range(count)]
+    outputs = [
+        torch.empty_like(y) for _ in range(count)
+    ]  # Freed into PyTorch's cache, so that no call asks the driver.
+    outputs.clear()
+    torch.cuda.synchronize()
+    times = []
+    for fresh in inputs:
+        start = time.perf_counter()
+        outputs.append(call(fresh))
+        times.append(time.perf_counter() - start)
+    torch.cuda.synchronize()
+    return statistics.median(times) * 1e6
