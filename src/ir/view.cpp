@@ -68,6 +68,18 @@ View View::dense(const Dims& shape, const std::optional<Dim>& row_pitch) {
   return view;
 }
 
+View View::repeated(const Dims& shape) {
+  View view;
+  for (const Dim& size : shape) view.axes.push_back(make_axis(size, 0));
+  return view;
+}
+
+bool View::is_static() const {
+  return offset.is_constant() && std::ranges::all_of(merge_axes(axes), [](const Factor& factor) {
+           return factor.size.is_constant() && factor.stride.is_constant();
+         });
+}
+
 Dims View::shape() const {
   Dims shape;
   for (const Axis& axis : axes) shape.push_back(size_of(axis));

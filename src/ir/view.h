@@ -33,6 +33,10 @@ struct View {
   /// Row-major. Where given, `row_pitch` is the distance between the starts of rows of the last axis.
   static View dense(const Dims& shape, const std::optional<Dim>& row_pitch = std::nullopt);
 
+  /// One element, at every index.
+  static View repeated(const Dims& shape);
+
+  bool is_static() const;
   int rank() const { return static_cast<int>(axes.size()); }
   Dims shape() const;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <variant>
 #include <vector>
@@ -37,12 +38,24 @@ struct Access {
   DType dtype = DType::kF32;
   /// The buffer holds each value times this power of two. It is 1 on the CPU.
   double scale = 1;
-  /// Whether the buffer is the same in every call.
+  /// Whether the buffer is the same in every call. The view may still depend on dynamic sizes.
   bool is_constant = false;
+  /// No finite value is larger than this in magnitude.
+  double bound = std::numeric_limits<double>::infinity();
+
+  Access through(View other) const {
+    Access access = *this;
+    access.view = std::move(other);
+    return access;
+  }
 };
 
 /// What the operands of a product are rounded to. Sums are always float32.
 enum class Operand : std::uint8_t { kFp32, kTf32, kFp16, kBf16 };
+
+/// "fp32", "tf32", "fp16" or "bf16".
+std::string_view name_of(Operand operand);
+DType storage_of(Operand operand);
 
 /// What a region computes before its program runs. Each says what it expects of the region's fields.
 namespace anchor {
@@ -68,6 +81,7 @@ struct Product {
 
 /// Operands and stores are the op's inputs and results, in their shapes; there is no program.
 /// A store whose buffer is -1 is not wanted. A length outside [0, T] is clamped, and reported.
+/// On a GPU the weights are packed. Where `state_scale` is not 1, a last operand f32[D, G, H] undoes their rows' scales.
 struct Recurrence {
   ops::Recurrence op;
   bool has_lengths = false;
@@ -102,7 +116,6 @@ struct Region {
   /// Whether functions such as tanh must be accurate to float32's last bits.
   bool exact = false;
 
-  std::string name{};
   std::vector<std::string> sources{}, notes{};
 
   template <class T>
@@ -113,6 +126,23 @@ struct Region {
   int first_load_input() const { return as<anchor::None>() != nullptr ? 0 : 1; }
   /// Operands, then loads, then stores: the order in which a kernel gets their addresses.
   std::vector<const Access*> accesses() const;
+  /// Whether it reads constants alone, and so runs once, at load.
+  bool runs_at_load() const;
+  /// Operands, then loads.
+  std::vector<const Access*> reads() const;
 };
+
+/// A model as regions over buffers, for any sizes.
+struct FusedModel {
+  std::vector<Buffer> buffers;
+  /// In the order in which they run.
+  std::vector<Region> regions;
+
+  /// A new buffer that holds `shape` row-major, with rows `row_pitch` apart where that is given.
+  Access allocate(Buffer::Role role, DType dtype, const Dims& shape, const std::optional<Dim>& row_pitch = {});
+};
+
+/// The pitch at which rows of any element type start on 16 bytes, as tensor cores' loads need.
+inline Dim aligned_pitch(const Dim& row_size) { return ceil_div(row_size, 8) * 8; }
 
 }  // namespace fusible

@@ -1,0 +1,76 @@
+#include "passes/anchors.h"
+
+#include <algorithm>
+
+#include "ops/ops.h"
+
+namespace fusible {
+namespace {
+
+// [batch..., rows..., columns] -> [batch, rows, columns].
+View as_matrices(const View& view, int batch_rank) {
+  const std::span<const Axis> leading = std::span(view.axes).first(view.rank() - 1);
+  return {{merge_axes(leading.first(batch_rank)), merge_axes(leading.subspan(batch_rank)), view.axes.back()},
+          view.offset};
+}
+
+// Rows can be visited in any order. Finds one in which those of `a` are evenly spaced, as after a batch-first input's
+// transpose, so that they need no repacking.
+std::vector<int64_t> even_row_order(const View& a, int batch_rank) {
+  constexpr int kMostOrders = 24;
+  std::vector<int64_t> order = first_integers(a.rank());
+  for (int tried = 0; tried < kMostOrders; ++tried) {
+    if (single_stride(as_matrices(a.transpose(order), batch_rank).axes[1])) return order;
+    if (!std::next_permutation(order.begin() + batch_rank, order.end() - 1)) break;
+  }
+  return first_integers(a.rank());
+}
+
+void set_product(Region& region) {
+  View& a = region.operands[0].view;
+  View& b = region.operands[1].view;
+  const int batch_rank = b.rank() - 2;
+  const std::vector<int64_t> order = even_row_order(a, batch_rank);
+  a = as_matrices(a.transpose(order), batch_rank);
+  b = as_matrices(b, batch_rank).transpose(std::array<int64_t, 3>{0, 2, 1});
+  for (auto* accesses : {&region.loads, &region.stores}) {
+    for (Access& access : *accesses) access.view = as_matrices(access.view.transpose(order), batch_rank);
+  }
+  region.domain = region.stores[0].view.shape();
+  region.anchor = anchor::Product{};
+}
+
+void set_gather(Region& region, int64_t axis) {
+  std::vector<Axis>& data = region.operands[0].view.axes;
+  std::vector<Axis>& indices = region.operands[1].view.axes;
+  const auto stride = single_stride(data[axis]);
+  ensure(stride.has_value(), "the gathered axis has several strides");
+  region.anchor = anchor::Gather{size_of(data[axis]), *stride};
+
+  const std::vector<Axis> repeated = View::repeated(region.domain).axes;
+  const auto first = repeated.begin() + axis;
+  const auto last = first + std::ssize(indices);
+  data.insert(data.erase(data.begin() + axis), first, last);
+  indices.insert(indices.begin(), repeated.begin(), first);
+  indices.insert(indices.end(), last, repeated.end());
+}
+
+}  // namespace
+
+void set_anchor(Region& region, const Node& node) {
+  if (node.op.as<ops::MatMul>() != nullptr) {
+    set_product(region);
+  } else if (const auto* gather = node.op.as<ops::Gather>()) {
+    set_gather(region, gather->axis);
+  } else if (const auto* sizes = node.op.as<ops::SizeList>()) {
+    region.anchor = anchor::Integers{sizes->values};
+  } else if (node.op.as<ops::Iota>() != nullptr) {
+    region.anchor = anchor::Integers{};
+  } else if (const auto* recurrence = node.op.as<ops::Recurrence>()) {
+    region.anchor = anchor::Recurrence{*recurrence, std::ssize(node.inputs) > recurrence->lengths_index()};
+  } else {
+    fail("no back end runs the op '{}'", node.op.name());
+  }
+}
+
+}  // namespace fusible

@@ -1,0 +1,13 @@
+// Puts each op that is more than a map into the form that region.h describes.
+#pragma once
+
+#include "ir/graph.h"
+#include "passes/region.h"
+
+namespace fusible {
+
+/// Sets the anchor of a region whose operands are the node's inputs, and whose domain, loads and stores have the shape
+/// of the node's result.
+void set_anchor(Region& region, const Node& node);
+
+}  // namespace fusible

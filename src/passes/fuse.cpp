@@ -1,0 +1,193 @@
+#include "passes/fuse.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/ops.h"
+#include "passes/anchors.h"
+#include "passes/groups.h"
+#include "passes/node_kinds.h"
+#include "passes/placement.h"
+#include "passes/ranges.h"
+
+namespace fusible {
+namespace {
+
+std::optional<View> apply_view(const Op& op, const View& view) {
+  if (const auto* reshape = op.as<ops::Reshape>()) return view.reshape(reshape->shape);
+  if (const auto* transpose = op.as<ops::Transpose>()) return view.transpose(transpose->perm);
+  if (const auto* slice = op.as<ops::Slice>()) return view.slice(slice->axis, slice->start, slice->size, slice->step);
+  return view.expand(op.as<ops::Expand>()->shape);
+}
+
+void add_sources(Region& region, const Node& node) {
+  for (const std::string& source : node.sources) {
+    if (std::ranges::find(region.sources, source) == region.sources.end()) region.sources.push_back(source);
+  }
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph)
+      : graph_(graph), is_constant_(find_constant_nodes(graph)), ranges_(graph), accesses_(graph.nodes().size()) {}
+
+  FusedModel run() && {
+    placement_ = place_values(graph_, is_constant_, model_);
+    for (const NamedValue& output : graph_.outputs) used_.insert(output.value);
+    for (const Node& node : graph_.nodes()) used_.insert(node.inputs.begin(), node.inputs.end());
+    for (int index = 0; const NamedValue& input : graph_.inputs) {
+      add_buffer(input.value, Buffer::Role::kInput).index = index++;
+    }
+    for (const std::vector<int>& group : group_nodes(graph_, is_constant_)) {
+      if (!group.empty()) lower(group);
+    }
+    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
+      const Value value = graph_.outputs[i].value;
+      copy(access_of(value), placement_.outputs[i], graph_.producer(value),
+           fmt::format("the output '{}' is not all of one step's result", graph_.outputs[i].name));
+    }
+    return std::move(model_);
+  }
+
+ private:
+  void lower(const std::vector<int>& group) {
+    const Value root{group.back()};
+    const Node& node = graph_.producer(root);
+    if (node.op.as<ops::Input>() != nullptr) {
+      require(!accesses_[root.node].empty(), "the graph has an input without a name");
+    } else if (const auto* constant = node.op.as<ops::Constant>()) {
+      add_buffer(root, Buffer::Role::kSource).source = constant->value;
+    } else if (is_view(node.op)) {
+      accesses_[root.node] = {lower_view(root)};
+    } else if (node.op.as<ops::Concat>() != nullptr) {
+      lower_concat(root);
+    } else {
+      lower_kernel(group);
+    }
+  }
+
+  Buffer& add_buffer(Value value, Buffer::Role role) {
+    accesses_[value.node] = {model_.allocate(role, graph_.type(value).dtype, graph_.type(value).shape)};
+    return model_.buffers.back();
+  }
+
+  const Access& access_of(Value value) const { return accesses_[value.node].at(value.index); }
+
+  Access allocate_like(Value value) {
+    return model_.allocate(role_of_result(is_constant_[value.node]), graph_.type(value).dtype, graph_.type(value).shape);
+  }
+
+  void copy(const Access& from, const Access& to, const Node& cause, std::string why) {
+    if ((from.buffer == to.buffer && from.view == to.view) || product(to.view.shape()) == 0) return;
+    Region region{.domain = to.view.shape(), .program = Program::identity(to.dtype), .loads = {from}, .stores = {to}};
+    region.notes = {std::move(why)};
+    add_sources(region, cause);
+    model_.regions.push_back(std::move(region));
+  }
+
+  Access dense_copy(Value value, const Node& user) {
+    Access dense = allocate_like(value);
+    copy(access_of(value), dense, user, fmt::format("strides cannot express the {} of this layout", user.op.name()));
+    return dense;
+  }
+
+  Access lower_view(Value value) {
+    if (const auto placed = placement_.places.find(value); placed != placement_.places.end()) return placed->second;
+    const Node& node = graph_.producer(value);
+    const Access& input = access_of(node.inputs[0]);
+    if (auto view = apply_view(node.op, input.view)) return input.through(std::move(*view));
+    const Access dense = dense_copy(node.inputs[0], node);
+    // A reshape of dense elements is dense, even where the sizes are too tangled to prove it.
+    const bool reshapes = node.op.as<ops::Reshape>() != nullptr;
+    return dense.through(reshapes ? View::dense(graph_.type(value).shape) : apply_view(node.op, dense.view).value());
+  }
+
+  void lower_concat(Value value) {
+    const Node& node = graph_.producer(value);
+    accesses_[value.node] = {placement_.places.at(value)};
+    const std::vector<Access> parts = split_concat(graph_, node, access_of(value));
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      copy(access_of(node.inputs[i]), parts[i], node, "this part of the concatenation is also stored elsewhere");
+    }
+  }
+
+  void add_operands(Region& region, const Node& node) {
+    for (const Value input : node.inputs) region.operands.push_back(access_of(input));
+    const auto* gather = node.op.as<ops::Gather>();
+    if (gather != nullptr && !single_stride(region.operands[0].view.axes[gather->axis])) {
+      region.operands[0] = dense_copy(node.inputs[0], node);
+    }
+    if (gather != nullptr) return;
+    // Only the tensors that go into tensor cores unscaled need a bound.
+    const std::size_t bounded = node.op.as<ops::Recurrence>() != nullptr ? ops::Recurrence::kFirstState : 0;
+    if (bounded < node.inputs.size()) region.operands[bounded].bound = ranges_.of(node.inputs[bounded]).magnitude();
+  }
+
+  // Joins the maps of a group into one program, whose input 0 is the anchor's element if there is an anchor.
+  void add_program(Region& region, const std::vector<int>& group, std::optional<int> anchor) {
+    Program program;
+    std::map<Value, int> computed;
+    if (anchor) {
+      const DType dtype = graph_.type({*anchor}).dtype;
+      const bool sums = graph_.nodes()[*anchor].op.as<ops::MatMul>() != nullptr;
+      computed[{*anchor}] = program.cast(program.input(0, sums ? DType::kF32 : dtype), dtype);
+    }
+    for (const int member : group) {
+      if (member == anchor) continue;
+      std::vector<int> arguments;
+      for (const Value input : graph_.nodes()[member].inputs) {
+        if (!computed.contains(input)) {
+          const int index = static_cast<int>(region.loads.size()) + (anchor ? 1 : 0);
+          computed[input] = program.input(index, graph_.type(input).dtype);
+          region.loads.push_back(access_of(input));
+        }
+        arguments.push_back(computed[input]);
+      }
+      const Program& code = graph_.nodes()[member].op.as<ops::Map>()->program;
+      for (int i = 0; const int result : program.inline_call(code, arguments)) computed[{member, i++}] = result;
+    }
+    for (int i = 0; i < std::ssize(region.stores); ++i) program.add_output(computed.at({group.back(), i}));
+    region.program = std::move(program);
+  }
+
+  void lower_kernel(const std::vector<int>& group) {
+    const Node& root = graph_.nodes()[group.back()];
+    const bool has_program = root.op.as<ops::Recurrence>() == nullptr;
+    Region region{.domain = root.types[0].shape};
+    for (int i = 0; i < std::ssize(root.types); ++i) {
+      const Value result{group.back(), i};
+      const auto placed = placement_.places.find(result);
+      const Access unwanted{.view = View::dense(root.types[i].shape), .dtype = root.types[i].dtype};
+      region.stores.push_back(placed != placement_.places.end()       ? placed->second
+                              : has_program || used_.contains(result) ? allocate_like(result)
+                                                                      : unwanted);
+    }
+    accesses_[group.back()] = region.stores;
+
+    std::optional<int> anchor;
+    for (const int member : group) {
+      add_sources(region, graph_.nodes()[member]);
+      if (graph_.nodes()[member].op.as<ops::Map>() == nullptr) anchor = member;
+    }
+    if (has_program) add_program(region, group, anchor);
+    if (anchor) {
+      add_operands(region, graph_.nodes()[*anchor]);
+      set_anchor(region, graph_.nodes()[*anchor]);
+    }
+    model_.regions.push_back(std::move(region));
+  }
+
+  const Graph& graph_;
+  const std::vector<bool> is_constant_;
+  Ranges ranges_;
+  FusedModel model_;
+  Placement placement_;
+  std::set<Value> used_;
+  std::vector<std::vector<Access>> accesses_;  // Of each node's results.
+};
+
+}  // namespace
+
+FusedModel fuse(const Graph& graph) { return Fuser(graph).run(); }
+
+}  // namespace fusible

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/graph.h"
+#include "passes/region.h"
+
+namespace fusible {
+
+/// Turns a canonical graph into regions: maps join the anchor before them, and layout ops become views.
+/// A layout that no view can express costs a copy, whose notes say why.
+FusedModel fuse(const Graph& graph);
+
+}  // namespace fusible

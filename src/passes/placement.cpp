@@ -1,0 +1,99 @@
+#include "passes/placement.h"
+
+#include "ops/ops.h"
+#include "passes/node_kinds.h"
+
+namespace fusible {
+namespace {
+
+// Where the input of a view must lie for its result to lie in `view`.
+std::optional<View> invert(const Graph& graph, const Node& node, const View& view) {
+  if (node.op.as<ops::Reshape>() != nullptr) return view.reshape(graph.type(node.inputs[0]).shape);
+  const auto* transpose = node.op.as<ops::Transpose>();
+  if (transpose == nullptr) return std::nullopt;
+  std::vector<int64_t> inverse(transpose->perm.size());
+  for (int i = 0; i < std::ssize(inverse); ++i) inverse[transpose->perm[i]] = i;
+  return view.transpose(inverse);
+}
+
+class Placer {
+ public:
+  Placer(const Graph& graph, const std::vector<bool>& is_constant, FusedModel& model)
+      : graph_(graph), is_constant_(is_constant), model_(model) {}
+
+  Placement run() && {
+    for (const NamedValue& output : graph_.outputs) {
+      const TensorType& type = graph_.type(output.value);
+      const Access access = model_.allocate(Buffer::Role::kOutput, type.dtype, type.shape);
+      model_.buffers.back().index = static_cast<int>(placement_.outputs.size());
+      placement_.outputs.push_back(access);
+      place(output.value, access);
+    }
+    for (int i = static_cast<int>(graph_.nodes().size()) - 1; i >= 0; --i) {
+      const Node& node = graph_.nodes()[i];
+      if (node.op.as<ops::MatMul>() != nullptr) place_in_new_buffer(node.inputs[0], /*aligned_rows=*/true);
+      if (node.op.as<ops::Concat>() == nullptr) continue;
+      place_in_new_buffer({i}, /*aligned_rows=*/false);
+      const std::vector<Access> parts = split_concat(graph_, node, placement_.places.at({i}));
+      for (std::size_t part = 0; part < parts.size(); ++part) place(node.inputs[part], parts[part]);
+    }
+    return std::move(placement_);
+  }
+
+ private:
+  void place_in_new_buffer(Value value, bool aligned_rows) {
+    const auto& [dtype, shape] = graph_.type(value);
+    const auto pitch = aligned_rows ? std::optional(aligned_pitch(shape.back())) : std::nullopt;
+    if (!place(value, model_.allocate(role_of_result(is_constant_[value.node]), dtype, shape, pitch))) {
+      model_.buffers.pop_back();
+    }
+  }
+
+  // Whether the node that computes `value` can store it in `access`.
+  bool place(Value value, Access access) {
+    std::map<Value, Access> chain;
+    while (true) {
+      const Node& node = graph_.producer(value);
+      const bool stored_elsewhere = node.op.as<ops::Input>() != nullptr || node.op.as<ops::Constant>() != nullptr ||
+                                    placement_.places.contains(value) ||
+                                    is_constant_[value.node] != access.is_constant;
+      if (stored_elsewhere) return false;
+      if (node.op.as<ops::Concat>() != nullptr && split_concat(graph_, node, access).empty()) return false;
+      chain.emplace(value, access);
+      if (!is_view(node.op)) break;
+      auto view = invert(graph_, node, access.view);
+      if (!view) return false;
+      access.view = std::move(*view);
+      value = node.inputs[0];
+    }
+    placement_.places.merge(chain);
+    return true;
+  }
+
+  const Graph& graph_;
+  const std::vector<bool>& is_constant_;
+  FusedModel& model_;
+  Placement placement_;
+};
+
+}  // namespace
+
+std::vector<Access> split_concat(const Graph& graph, const Node& concat, const Access& whole) {
+  const int64_t axis = concat.op.as<ops::Concat>()->axis;
+  std::vector<Access> parts;
+  Dim start = 0;
+  for (const Value input : concat.inputs) {
+    const Dim& size = graph.type(input).shape[axis];
+    auto view = whole.view.slice(axis, start, size);
+    if (!view) return {};
+    parts.push_back(whole.through(std::move(*view)));
+    start = start + size;
+  }
+  return parts;
+}
+
+Placement place_values(const Graph& graph, const std::vector<bool>& is_constant, FusedModel& model) {
+  return Placer(graph, is_constant, model).run();
+}
+
+}  // namespace fusible
