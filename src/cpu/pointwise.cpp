@@ -1,0 +1,120 @@
+// Regions whose anchor makes each element on its own: None, Integers and Gather.
+#include <cstring>
+
+#include "cpu/epilogue.h"
+#include "cpu/threads.h"
+
+namespace fusible::cpu {
+namespace {
+
+// Long enough for the prefetcher, and to make taking a task cheap.
+constexpr int64_t kTaskElements = 16 * kTile;
+
+using IntegerTile = std::array<int64_t, kTile>;
+
+struct Prepared {
+  explicit Prepared(Region source) : region(std::move(source)), code(lower(region.program)) {}
+  Region region;
+  TileCode code;
+};
+
+class PointwiseLaunch : public HostLaunch {
+ public:
+  PointwiseLaunch(std::shared_ptr<const Prepared> prepared, const Sizes& sizes)
+      : prepared_(std::move(prepared)),
+        epilogue_(prepared_->region, sizes),
+        elements_(element_count(evaluate(prepared_->region.domain, sizes))) {}
+
+  Outcome run(const Addresses& addresses) final {
+    const Memory memory(prepared_->region, addresses);
+    const int threads = threads_for(static_cast<double>(elements_) * prepared_->code.cycles());
+    outcome_ = Outcome::kDone;
+    share_tasks(ceil_div(elements_, kTaskElements), threads, [&](Tasks& tasks) {
+      Interpreter interpreter(prepared_->code);
+      while (const auto task = tasks.next()) {
+        const int64_t end = std::min((*task + 1) * kTaskElements, elements_);
+        for (int64_t first = *task * kTaskElements; first < end; first += kTile) {
+          const int64_t count = std::min(kTile, end - first);
+          epilogue_.run(interpreter, memory, first, count, [&](Pointer room) {
+            make_elements(memory, first, count, room);
+            return room.address;
+          });
+        }
+      }
+    });
+    return outcome_;
+  }
+
+ protected:
+  void report_clamping() { outcome_ = Outcome::kClampedAnIndex; }
+
+ private:
+  // The anchor's, for at most a tile.
+  virtual void make_elements(const Memory& /*memory*/, int64_t /*first*/, int64_t /*count*/, Pointer /*to*/) {}
+
+  std::shared_ptr<const Prepared> prepared_;
+  Epilogue epilogue_;
+  int64_t elements_;
+  std::atomic<Outcome> outcome_ = Outcome::kDone;
+};
+
+class IntegersLaunch final : public PointwiseLaunch {
+ public:
+  IntegersLaunch(const std::shared_ptr<const Prepared>& prepared, const Sizes& sizes)
+      : PointwiseLaunch(prepared, sizes), values_(evaluate(prepared->region.as<anchor::Integers>()->values, sizes)) {}
+
+ private:
+  void make_elements(const Memory& /*memory*/, int64_t first, int64_t count, Pointer to) override {
+    IntegerTile integers;
+    for (int64_t i = 0; i < count; ++i) integers[i] = values_.empty() ? first + i : values_[first + i];
+    convert({integers.data(), DType::kI64}, to, count);
+  }
+
+  Shape values_;
+};
+
+class GatherLaunch final : public PointwiseLaunch {
+ public:
+  GatherLaunch(const std::shared_ptr<const Prepared>& prepared, const Sizes& sizes)
+      : PointwiseLaunch(prepared, sizes),
+        data_(prepared->region.operands[0].view.axes, sizes),
+        indices_(prepared->region.operands[1].view.axes, sizes),
+        size_(prepared->region.as<anchor::Gather>()->size.evaluate(sizes)),
+        stride_(prepared->region.as<anchor::Gather>()->stride.evaluate(sizes)) {}
+
+ private:
+  void make_elements(const Memory& memory, int64_t first, int64_t count, Pointer to) override {
+    if (size_ == 0) {  // There is nothing to clamp to.
+      std::memset(to.address, 0, count * size_of(to.dtype));
+      return report_clamping();
+    }
+    IntegerTile tile;
+    const std::span<int64_t> offsets(tile.data(), count);
+    read(memory.operand(1), indices_, first, count, {offsets.data(), DType::kI64});
+    if (std::ranges::any_of(offsets, [&](int64_t index) { return index < -size_ || index >= size_; })) {
+      report_clamping();
+    }
+    data_.for_each_run(first, count, [&](int64_t done, int64_t offset, int64_t size) {
+      for (int64_t& index : offsets.subspan(done, size)) {
+        index = offset + std::clamp<int64_t>(index < 0 ? index + size_ : index, 0, size_ - 1) * stride_;
+        offset += data_.inner_stride();
+      }
+    });
+    read_at(memory.operand(0), offsets, to);
+  }
+
+  Line data_, indices_;
+  int64_t size_, stride_;
+};
+
+}  // namespace
+
+std::shared_ptr<Executable> load_pointwise(const Region& region) {
+  if (region.as<anchor::Gather>() != nullptr) return std::make_shared<HostExecutable<Prepared, GatherLaunch>>(region);
+  if (region.as<anchor::Integers>() != nullptr) {
+    return std::make_shared<HostExecutable<Prepared, IntegersLaunch>>(region);
+  }
+  return std::make_shared<HostExecutable<Prepared, PointwiseLaunch>>(region);
+}
+
+}  // namespace fusible::cpu

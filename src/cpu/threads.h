@@ -1,0 +1,34 @@
+// One pool for the process. Threads may use it at once, work on it may use it again, and a forked child gets its own.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+namespace fusible::cpu {
+
+/// Hands out 0, 1, ..., count - 1, each to one thread.
+class Tasks {
+ public:
+  explicit Tasks(std::int64_t count) : count_(count) {}
+
+  std::optional<std::int64_t> next() {
+    const std::int64_t task = next_.fetch_add(1, std::memory_order_relaxed);
+    return task < count_ ? std::optional(task) : std::nullopt;
+  }
+
+ private:
+  std::int64_t count_;
+  std::atomic<std::int64_t> next_ = 0;
+};
+
+/// How many threads, the caller included, are worth waking for work that one would do in about this many cycles.
+/// The most is $FUSIBLE_NUM_THREADS, or else the number of processors that the process may run on.
+int threads_for(double cycles);
+
+/// Runs `worker`, which must take tasks until there are none, on the caller and on up to `threads - 1` others.
+/// It does not wait for a thread that has not started, so a busy pool only costs speed.
+void share_tasks(std::int64_t count, int threads, const std::function<void(Tasks&)>& worker);
+
+}  // namespace fusible::cpu

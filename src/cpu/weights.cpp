@@ -1,0 +1,98 @@
+#include "cpu/weights.h"
+
+#include <ranges>
+
+#include "cpu/simd/kernels.h"
+#include "cpu/threads.h"
+
+namespace fusible::cpu {
+namespace {
+
+Line without_repeats(const Line& line) {
+  std::vector<Line::Run> factors = line.factors();
+  std::erase_if(factors, [](const Line::Run& factor) { return factor.stride == 0; });
+  if (line.size() == 0) factors.push_back({0, 0});
+  return Line(factors);
+}
+
+// The index of each element in `without_repeats(line)`.
+Line places_without_repeats(const Line& line) {
+  std::vector<Line::Run> factors = line.factors();
+  int64_t count = 1;
+  for (Line::Run& factor : factors | std::views::reverse) {
+    if (factor.stride == 0) continue;
+    factor.stride = count;
+    count *= factor.size;
+  }
+  return Line(factors);
+}
+
+}  // namespace
+
+Weights::Weights(const WeightsView& view, WeightsStore* store)
+    : view_{without_repeats(view.matrices), view.columns, view.depth},
+      places_(places_without_repeats(view.matrices)),
+      panels_(ceil_div(view.columns.size(), kernels().panel_width)),
+      store_(store) {}
+
+std::size_t Weights::bytes() const {
+  return element_count(Shape{view_.matrices.size(), panels_, depth(), kernels().panel_width, sizeof(float)});
+}
+
+void Weights::prepare(Pointer source, void* scratch) {
+  if (store_ == nullptr) {
+    pack(source, static_cast<float*>(scratch));
+  } else if (!kept_) {
+    kept_ = store_->find_or_pack(source.address, view_, [&] {
+      auto memory = allocate_host(bytes());
+      pack(source, static_cast<float*>(memory.get()));
+      return memory;
+    });
+  }
+  packed_ = static_cast<const float*>(kept_ ? kept_.get() : scratch);
+}
+
+void Weights::pack(Pointer source, float* to) const {
+  if (depth() == 0) return;
+  const int64_t width = kernels().panel_width;
+  const int64_t count = view_.matrices.size() * panels_;
+  share_tasks(count, threads_for(static_cast<double>(count * depth() * width)), [&](Tasks& tasks) {
+    while (const auto panel = tasks.next()) {
+      pack_panel(source + view_.matrices.offset_of(*panel / panels_), *panel % panels_ * width,
+                 to + *panel * depth() * width);
+    }
+  });
+}
+
+void Weights::pack_panel(Pointer matrix, int64_t first_column, float* to) const {
+  const int64_t width = kernels().panel_width;
+  const int64_t columns = std::min(width, view_.columns.size() - first_column);
+  if (columns < width) std::fill_n(to, depth() * width, 0.0F);
+  // Read along whichever axis is dense.
+  if (view_.columns.inner_stride() == 1) {
+    for (int64_t k = 0; k < depth(); ++k) {
+      read(matrix + view_.depth.offset_of(k), view_.columns, first_column, columns, {to + k * width});
+    }
+    return;
+  }
+  std::array<float, kTile> tile;
+  for (int64_t first_k = 0; first_k < depth(); first_k += kTile) {
+    const int64_t count = std::min(kTile, depth() - first_k);
+    for (int64_t column = 0; column < columns; ++column) {
+      read(matrix + view_.columns.offset_of(first_column + column), view_.depth, first_k, count, {tile.data()});
+      for (int64_t k = 0; k < count; ++k) to[(first_k + k) * width + column] = tile[k];
+    }
+  }
+}
+
+void Weights::multiply(const float* a, int64_t rows, int64_t matrix, int64_t first_column, int64_t columns, float* sums,
+                       int64_t sums_pitch) const {
+  if (depth() == 0) {
+    for (int64_t row = 0; row < rows; ++row) std::fill_n(sums + row * sums_pitch, columns, 0.0F);
+    return;
+  }
+  const float* b = packed_ + (places_.offset_of(matrix) * panels_ * kernels().panel_width + first_column) * depth();
+  kernels().multiply({a, depth(), b, sums, sums_pitch, rows, columns, depth()});
+}
+
+}  // namespace fusible::cpu
