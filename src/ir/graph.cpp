@@ -32,17 +32,21 @@ Value Graph::add(Node node) {
   Operands operands = operands_of(*this, node);
   node.types = node.op.infer(operands);
   std::ranges::for_each(node.types, check_limits);
-  for (Requirement& requirement : operands.requirements) {
+  add_requirements(std::move(operands.requirements), node.sources);
+  nodes_.push_back(std::move(node));
+  return {static_cast<int>(nodes_.size()) - 1, 0};
+}
+
+void Graph::add_requirements(std::vector<Requirement> added, std::span<const std::string> sources) {
+  for (Requirement& requirement : added) {
     const bool known = std::ranges::any_of(requirements, [&](const Requirement& other) {
       return other.got == requirement.got && other.wanted == requirement.wanted &&
              other.broadcasts == requirement.broadcasts;
     });
     if (known) continue;
-    if (!node.sources.empty()) requirement.what = fmt::format("at node '{}', {}", node.sources[0], requirement.what);
+    if (!sources.empty()) requirement.what = fmt::format("at node '{}', {}", sources[0], requirement.what);
     requirements.push_back(std::move(requirement));
   }
-  nodes_.push_back(std::move(node));
-  return {static_cast<int>(nodes_.size()) - 1, 0};
 }
 
 Sizes solve_sizes(const Graph& graph, std::span<const Shape> input_shapes) {

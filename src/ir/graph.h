@@ -43,6 +43,8 @@ class Graph {
   /// Checks the node by its op's type rule, and returns its first result.
   Value add(Node node);
   Value add(Op op, std::vector<Value> inputs = {}) { return add(Node{std::move(op), std::move(inputs)}); }
+  /// Keeps those that are new, each under the first of the `sources`.
+  void add_requirements(std::vector<Requirement> added, std::span<const std::string> sources);
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& producer(Value value) const { return nodes_.at(value.node); }

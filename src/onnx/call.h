@@ -1,0 +1,75 @@
+// What the lowering of an op sees, and the table of lowerings.
+#pragma once
+
+#include "onnx/model.h"
+#include "ops/builder.h"
+
+namespace fusible::onnx {
+
+using Values = std::vector<Value>;
+
+/// One node of the model, with its inputs in the graph.
+struct Call {
+  Builder& builder;
+  const Model& model;
+  const ModelNode& node;
+  std::vector<std::optional<Value>> given;
+  /// Adds the nodes of a subgraph that has no inputs, and returns its outputs.
+  std::function<Values(const ModelGraph&)> inline_graph;
+  std::function<void(std::string_view)> warn;
+
+  std::optional<Value> optional_input(std::size_t i) const { return i < given.size() ? given[i] : std::nullopt; }
+  Value input(std::size_t i) const;
+  /// Refuses a node with none, and with another number than `count` where that is given.
+  Values inputs(std::optional<std::size_t> count = std::nullopt) const;
+
+  /// The elements of an input that must follow from sizes and constants. `what` names it in a refusal.
+  Dims known_input(std::size_t i, std::string_view what) const;
+  /// A list that was the attribute `name` before opset `since`, and is input `i` from then on.
+  std::optional<Dims> known_list(std::string_view name, int64_t since, std::size_t i) const;
+  /// The same, for a list that cannot depend on dynamic sizes either.
+  std::optional<Shape> static_list(std::string_view name, int64_t since, std::size_t i) const;
+
+  bool has(std::string_view name) const { return node.attributes.contains(name); }
+
+  /// Empty where the attribute is absent.
+  template <class T>
+  std::span<const T> list(std::string_view name) const {
+    if (!has(name)) return {};
+    const Attribute& attribute = node.attributes.at(name);
+    if (const auto* values = std::get_if<std::vector<T>>(&attribute)) return *values;
+    require(std::visit([](const auto& other) { return other.empty(); }, attribute),
+            "the attribute '{}' has the wrong type", name);
+    return {};
+  }
+
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    const std::span<const T> values = list<T>(name);
+    require(values.size() == 1, "needs one value for the attribute '{}'", name);
+    return values[0];
+  }
+
+  int64_t integer(std::string_view name, int64_t absent) const { return has(name) ? attribute<int64_t>(name) : absent; }
+  double real(std::string_view name, double absent) const { return has(name) ? attribute<double>(name) : absent; }
+  bool flag(std::string_view name) const { return integer(name, 0) != 0; }
+  /// Refuses any other text than these. The first is the default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+};
+
+/// Adds the nodes of an op, and returns its results. It may return more than the node names.
+using Lowering = std::function<Values(const Call&)>;
+using OpTable = std::map<std::string_view, Lowering>;
+
+// One for each family, in the file of that name.
+OpTable constant_ops();
+OpTable control_ops();
+OpTable elementwise_ops();
+OpTable layout_ops();
+OpTable linear_ops();
+OpTable recurrent_ops();
+
+/// All families together.
+const OpTable& supported_ops();
+
+}  // namespace fusible::onnx

@@ -1,0 +1,164 @@
+#include "onnx/read_model.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "ir/graph.h"
+#include "onnx/protobuf.h"
+#include "onnx/read_tensor.h"
+
+namespace fusible::onnx {
+namespace {
+
+std::string_view normalize_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
+
+ModelInput read_value_info(std::string_view message) {
+  ModelInput input;
+  const auto read_axis = [&](std::string_view bytes) {
+    ModelInput::Axis& axis = input.shape->emplace_back();
+    Field::for_each(bytes, [&](Field& field) { return field.read(1, axis.size) || field.read(2, axis.name); });
+  };
+  const auto read_shape = [&](std::string_view bytes) {
+    input.shape.emplace();
+    Field::for_each(bytes, [&](Field& field) { return field.message(1, read_axis); });
+  };
+  const auto read_tensor_type = [&](std::string_view bytes) {
+    int64_t& type = input.element_type.emplace();
+    Field::for_each(bytes, [&](Field& field) { return field.read(1, type) || field.message(2, read_shape); });
+  };
+  Field::for_each(message, [&](Field& field) {
+    return field.read(1, input.name) || field.enter(2, [&](Field& type) { return type.message(1, read_tensor_type); });
+  });
+  return input;
+}
+
+class GraphReader {
+ public:
+  explicit GraphReader(TensorStorage storage) : storage_(std::make_shared<TensorStorage>(std::move(storage))) {}
+
+  ModelGraph read_graph(std::string_view message, int depth) {
+    require(depth <= kDeepestRegion, "subgraphs are nested more than the limit of {} deep", kDeepestRegion);
+    ModelGraph graph;
+    Field::for_each(message, [&](Field& field) {
+      return field.message(1, [&](auto bytes) { graph.nodes.push_back(read_node(bytes, depth)); }) ||
+             read_tensor_field(field, 5, 15, graph.initializers) ||
+             field.message(11, [&](auto bytes) { graph.inputs.push_back(read_value_info(bytes)); }) ||
+             field.message(12, [&](auto bytes) { graph.outputs.push_back(read_value_info(bytes).name); });
+    });
+    return graph;
+  }
+
+ private:
+  bool read_tensor_field(Field& field, int dense, int sparse, std::vector<ModelTensor>& tensors) {
+    return field.message(dense, [&](auto bytes) { tensors.push_back(read_tensor(bytes, storage_)); }) ||
+           field.message(sparse, [&](auto bytes) { tensors.push_back(read_sparse_tensor(bytes, storage_)); });
+  }
+
+  ModelNode read_node(std::string_view message, int depth) {
+    require(++node_count_ <= kMostNodes, "the model has more than the limit of {} nodes", kMostNodes);
+    ModelNode node;
+    Field::for_each(message, [&](Field& field) {
+      return field.read(1, node.inputs) || field.read(2, node.outputs) || field.read(3, node.name) ||
+             field.read(4, node.op_type) || field.read(7, node.domain) ||
+             field.message(5, [&](auto bytes) { node.attributes.insert(read_attribute(bytes, depth)); });
+    });
+    node.domain = normalize_domain(node.domain);
+    return node;
+  }
+
+  std::pair<std::string_view, Attribute> read_attribute(std::string_view message, int depth) {
+    enum Type : std::uint8_t { kFloat = 1, kInt, kString };
+    std::string_view name;
+    int64_t type = 0;
+    std::vector<float> floats;
+    std::vector<int64_t> integers;
+    Names strings;
+    std::vector<ModelTensor> tensors;
+    std::vector<ModelGraph> graphs;
+    Field::for_each(message, [&](Field& field) {
+      return field.read(1, name) || field.read(20, type) || field.read(2, floats) || field.read(7, floats) ||
+             field.read(3, integers) || field.read(8, integers) || field.read(4, strings) || field.read(9, strings) ||
+             read_tensor_field(field, 5, 22, tensors) ||
+             field.message(6, [&](auto bytes) { graphs.push_back(read_graph(bytes, depth + 1)); });
+    });
+    // A proto3 writer leaves out a value that is zero or empty.
+    if (type == kFloat) floats.resize(1);
+    if (type == kInt) integers.resize(1);
+    if (type == kString) strings.resize(1);
+    if (!graphs.empty()) return {name, std::move(graphs)};
+    if (!tensors.empty()) return {name, std::move(tensors)};
+    if (!strings.empty()) return {name, std::move(strings)};
+    if (!floats.empty()) return {name, std::vector<double>(floats.begin(), floats.end())};
+    return {name, std::move(integers)};
+  }
+
+  std::shared_ptr<TensorStorage> storage_;
+  int node_count_ = 0;
+};
+
+// Empty if the bytes are not a whole ModelProto.
+std::optional<Model> parse_model(const MappedFile& file, const std::filesystem::path& path) {
+  Model model{.owner = file.owner};
+  std::string_view graph;
+  Names opsets;
+  try {
+    Field::for_each(file.bytes, [&](Field& field) {
+      return field.read(2, model.producer) || field.read(7, graph) || field.read(8, opsets);
+    });
+    if (graph.empty() || opsets.empty()) return std::nullopt;
+    for (const std::string_view opset : opsets) {
+      std::string_view domain;
+      int64_t version = 0;
+      Field::for_each(opset, [&](Field& field) { return field.read(1, domain) || field.read(2, version); });
+      if (normalize_domain(domain).empty()) model.opset = version;
+    }
+    model.graph = GraphReader({file.owner, ExternalData(path)}).read_graph(graph, 0);
+  } catch (const protozero::exception&) {
+    return std::nullopt;
+  }
+  return model;
+}
+
+struct Signature {
+  std::size_t offset;
+  std::string_view bytes, meaning;
+};
+
+constexpr std::string_view kPlan = "a TensorRT plan, which only TensorRT can run; give the ONNX file it was built from";
+constexpr auto kSignatures = std::to_array<Signature>({
+    {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export the module with torch.onnx.export"},
+    {0, "\x80\x02", "a pickle, such as an old PyTorch checkpoint; export the module with torch.onnx.export"},
+    {0, "ptrt", kPlan},
+    {0, "ftrt", kPlan},
+    {0, "\x93NUMPY", "a NumPy array"},
+    {0, "\x89HDF", "an HDF5 file, such as a Keras model"},
+    {8, "{\"", "a safetensors file, which holds weights and no graph"},
+});
+
+std::string diagnose(std::string_view bytes) {
+  constexpr char kVersionField = 0x08;  // Writers put the IR version first.
+  constexpr std::size_t kSample = 256;
+  if (bytes.empty()) return "is empty";
+  if (bytes[0] == kVersionField) return "is cut off or damaged: it starts like an ONNX file, but is not a whole one";
+  for (const auto& [offset, start, meaning] : kSignatures) {
+    if (bytes.substr(std::min(offset, bytes.size())).starts_with(start)) {
+      return fmt::format("is not an ONNX file: it is {}", meaning);
+    }
+  }
+  const bool is_text = std::ranges::all_of(
+      bytes.substr(0, kSample), [](unsigned char c) { return std::isprint(c) != 0 || std::isspace(c) != 0; });
+  return is_text ? "is not an ONNX file: it is text" : "is not an ONNX file";
+}
+
+}  // namespace
+
+Model read_model(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path);
+  std::optional<Model> model = parse_model(file, path);
+  if (!model) fail("{} {}", path.string(), diagnose(file.bytes));
+  return std::move(*model);
+}
+
+}  // namespace fusible::onnx

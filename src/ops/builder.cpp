@@ -1,0 +1,217 @@
+#include "ops/builder.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/ops.h"
+
+namespace fusible {
+namespace {
+
+Dims pad_to_rank(Dims shape, std::size_t rank) {
+  if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+Dims with_size(Dims shape, int64_t axis, const Dim& size) {
+  shape[axis] = size;
+  return shape;
+}
+
+Dim from_start(const Dim& index, const Dim& size) { return index + is_less(index, 0) * size; }
+
+// Exporters write "to the end" as the largest or smallest int32 or int64, which must not get into a formula.
+Dim resolve_bound(const Dim& bound, const Dim& size) {
+  const int64_t far = size.is_constant() ? size.value() : std::numeric_limits<std::int32_t>::max() - 1;
+  if (bound.is_constant() && bound.value() > far) return size;
+  if (bound.is_constant() && bound.value() < -far) return -1;
+  return from_start(bound, size);
+}
+
+// The distance from each index to the next, where that is one number and all count from the same end.
+std::optional<int64_t> even_step(const Dims& indices) {
+  if (indices.size() == 1) return 1;
+  if (indices.empty() || !is_static(indices)) return std::nullopt;
+  const Shape values = evaluate(indices, {});
+  if (std::ranges::any_of(values, [&](int64_t value) { return (value < 0) != (values[0] < 0); })) return std::nullopt;
+  const int64_t step = values[1] - values[0];
+  const auto uneven = std::ranges::adjacent_find(values, [&](int64_t a, int64_t b) { return b - a != step; });
+  return step != 0 && uneven == values.end() ? std::optional(step) : std::nullopt;
+}
+
+}  // namespace
+
+int64_t normalize_axis(int64_t axis, int64_t rank) {
+  require(-rank <= axis && axis < rank, "axis {} is out of range for rank {}", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Dims broadcast_shapes(const Dims& a, const Dims& b) {
+  Dims shape = pad_to_rank(a, b.size());
+  for (std::size_t axis = 0; const Dim& other : pad_to_rank(b, a.size())) {
+    Dim& size = shape[axis++];
+    if (size.is_constant() && other.is_constant() && size != other && size != 1 && other != 1) {
+      fail("the shapes {} and {} do not broadcast", to_string(a), to_string(b));
+    }
+    size = broadcast(size, other);
+  }
+  return shape;
+}
+
+Value Builder::add_node(Op op, std::vector<Value> inputs) {
+  return graph_.add(Node{std::move(op), std::move(inputs), sources_});
+}
+
+Value Builder::add(Op op, std::vector<Value> inputs) {
+  Value value = add_node(op, std::move(inputs));
+  auto elements = known_.fold(graph_.producer(value));
+  if (!elements) return value;
+  // Floats may be weights, which stay recipes, and a splat stays a splat.
+  if (!is_float(dtype(value)) && op.as<ops::Expand>() == nullptr) return sizes(to_dims(*elements), type(value));
+  known_.remember(value, std::move(*elements));
+  return value;
+}
+
+void Builder::require_size(const Dim& got, const Dim& wanted, std::string_view what) {
+  Operands checks;
+  checks.require_size({got, wanted, false, std::string(what)});
+  graph_.add_requirements(std::move(checks.requirements), sources_);
+}
+
+Value Builder::scalar(Scalar number, DType dtype) {
+  const Tensor tensor = Tensor::allocate(dtype, {});
+  write_element(tensor, 0, number);
+  return add_node(ops::Constant{"", tensor});
+}
+
+Value Builder::sizes(const Dims& elements, const TensorType& type) {
+  if (is_static(elements)) {
+    const Tensor tensor = Tensor::allocate(type.dtype, evaluate(type.shape, {}));
+    for (int64_t i = 0; const Dim& element : elements) write_element(tensor, i++, element.value());
+    return add_node(ops::Constant{"", tensor});
+  }
+  Value value = add_node(ops::SizeList{elements});
+  if (type.rank() != 1) value = add_node(ops::Reshape{type.shape}, {value});
+  if (type.dtype != DType::kI64) {
+    Program program;
+    program.add_output(program.cast(program.input(0, DType::kI64), type.dtype));
+    value = add_node(ops::Map{std::move(program)}, {value});
+  }
+  known_.remember(value, to_elements(elements));
+  return value;
+}
+
+Value Builder::reshape(Value x, const Dims& shape) {
+  return shape == this->shape(x) ? x : add(ops::Reshape{shape}, {x});
+}
+
+Value Builder::conform(Value x, const Dims& shape, std::string_view what) {
+  require(rank(x) == std::ssize(shape), "{} has the shape {}, but must have {}", what,
+          to_string(this->shape(x), graph_.symbols), to_string(shape, graph_.symbols));
+  for (int axis = 0; axis < rank(x); ++axis) {
+    require_size(this->shape(x)[axis], shape[axis], fmt::format("axis {} of {}", axis, what));
+  }
+  return reshape(x, shape);
+}
+
+Value Builder::unsqueeze(Value x, int64_t axis) {
+  Dims result = shape(x);
+  result.insert(result.begin() + axis, 1);
+  return reshape(x, result);
+}
+
+Value Builder::squeeze(Value x, int64_t axis) {
+  Dims result = shape(x);
+  require_size(result[axis], 1, fmt::format("the size of the squeezed axis {}", axis));
+  result.erase(result.begin() + axis);
+  return reshape(x, result);
+}
+
+Value Builder::transpose(Value x, std::vector<int64_t> perm) { return add(ops::Transpose{std::move(perm)}, {x}); }
+
+Value Builder::broadcast_to(Value x, const Dims& shape) {
+  x = reshape(x, pad_to_rank(this->shape(x), shape.size()));
+  return shape == this->shape(x) ? x : add(ops::Expand{shape}, {x});
+}
+
+Value Builder::slice(Value x, int64_t axis, const Dim& start, const Dim& size, int64_t step) {
+  if (start == 0 && step == 1 && size == shape(x)[axis]) return x;
+  return add(ops::Slice{axis, start, size, size == 0 || size == 1 ? 1 : step}, {x});
+}
+
+Value Builder::slice_between(Value x, int64_t axis, const Dim& start, const Dim& end, int64_t step) {
+  // No axis is this long, so any longer step also takes one element.
+  constexpr int64_t kLongestStep = int64_t{1} << 40;
+  require(step != 0, "a slice's step cannot be 0");
+  step = std::clamp(step, -kLongestStep, kLongestStep);
+  const Dim size = shape(x)[axis];
+  // An empty slice may start anywhere, so the clamps that only keep one inside the axis are left out.
+  Dim first = start == -1 && step < 0 ? size - 1 : max(resolve_bound(start, size), 0);
+  if (step < 0) first = min(first, size - 1);
+  const Dim limit = resolve_bound(end, size);
+  const Dim distance = step > 0 ? min(limit, size) - first : first - max(limit, -1);
+  return slice(x, axis, first, ceil_div(max(distance, 0), Dim(std::abs(step))), step);
+}
+
+Value Builder::concat(std::vector<Value> parts, int64_t axis) {
+  return parts.size() == 1 ? parts[0] : add(ops::Concat{axis}, std::move(parts));
+}
+
+Value Builder::tile(Value x, int64_t axis, const Dim& repeats) {
+  if (repeats == 1) return x;
+  const Value copy = unsqueeze(x, axis);
+  const Value copies = broadcast_to(copy, with_size(shape(copy), axis, repeats));
+  return reshape(copies, with_size(shape(x), axis, shape(x)[axis] * repeats));
+}
+
+Value Builder::gather(Value x, Value indices, int64_t axis) {
+  const auto known = known_integers(indices);
+  const auto step = known ? even_step(*known) : std::nullopt;
+  if (!step) return add(ops::Gather{axis}, {x, indices});
+  Operands operands{{type(x), type(indices)}};
+  const Dims result = ops::Gather{axis}.infer(operands).shape;
+  return reshape(slice(x, axis, from_start(known->front(), shape(x)[axis]), std::ssize(*known), *step), result);
+}
+
+Value Builder::map(std::vector<Value> inputs, const Formula& formula) {
+  Dims common;
+  for (const Value input : inputs) common = broadcast_shapes(common, shape(input));
+  Program program;
+  std::vector<Expr> arguments;
+  for (Value& input : inputs) {
+    arguments.emplace_back(program, program.input(static_cast<int>(arguments.size()), dtype(input)));
+    input = broadcast_to(input, common);
+  }
+  const Expr result = formula(arguments);
+  return add(ops::Map{Expr::finish({&result, 1})}, std::move(inputs));
+}
+
+Value Builder::cast(Value x, DType dtype) {
+  return dtype == this->dtype(x) ? x : map({x}, [dtype](auto in) { return in[0].cast(dtype); });
+}
+
+Value Builder::matmul(Value a, Value b, DType result) {
+  require(rank(a) > 0 && rank(b) > 0, "a matrix product cannot take a scalar");
+  if (rank(b) == 1) {
+    const Value column = matmul(a, unsqueeze(b, 1), result);
+    return squeeze(column, rank(column) - 1);
+  }
+  if (rank(a) == 1 && rank(b) > 2) return squeeze(matmul(unsqueeze(a, 0), b, result), rank(b) - 2);
+
+  // Both operands get the same inner size, and a static one if either has it.
+  const Dim depth = shape(a).back().is_constant() ? shape(a).back() : shape(b)[rank(b) - 2];
+  a = conform(a, with_size(shape(a), rank(a) - 1, depth), "the product's first operand");
+  b = conform(b, with_size(shape(b), rank(b) - 2, depth), "the product's second operand");
+  if (rank(b) > 2) {
+    const auto matrices = [&](Value x) { return Dims(shape(x).begin(), shape(x).end() - 2); };
+    const Dims common = broadcast_shapes(matrices(a), matrices(b));
+    for (Value* operand : {&a, &b}) {
+      Dims expanded = common;
+      expanded.insert(expanded.end(), shape(*operand).end() - 2, shape(*operand).end());
+      *operand = broadcast_to(*operand, expanded);
+    }
+  }
+  return add(ops::MatMul{result}, {a, b});
+}
+
+}  // namespace fusible

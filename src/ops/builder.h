@@ -1,0 +1,75 @@
+// What front ends share: ops with NumPy's conventions, lowered to the IR's explicit ones.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "ir/graph.h"
+#include "ops/expression.h"
+#include "ops/known_values.h"
+
+namespace fusible {
+
+/// Counts a negative axis from the end, and refuses one that is out of range.
+int64_t normalize_axis(int64_t axis, int64_t rank);
+
+/// The shape that two shapes broadcast to.
+Dims broadcast_shapes(const Dims& a, const Dims& b);
+
+/// Adds nodes to a graph. Integer arithmetic on sizes is folded as it is added, and may leave unused nodes behind.
+/// Axes are never negative.
+class Builder {
+ public:
+  using Formula = std::function<Expr(std::span<const Expr>)>;
+
+  explicit Builder(Graph& graph) : graph_(graph), known_(graph) {}
+
+  /// Names the model's node that the next nodes come from.
+  void set_source(std::string name) { sources_ = {std::move(name)}; }
+  Value add(Op op, std::vector<Value> inputs = {});
+
+  const TensorType& type(Value value) const { return graph_.type(value); }
+  const Dims& shape(Value value) const { return type(value).shape; }
+  DType dtype(Value value) const { return type(value).dtype; }
+  int rank(Value value) const { return type(value).rank(); }
+  /// The elements of an integer or bool tensor that follows from sizes and constants alone.
+  std::optional<Dims> known_integers(Value value) const { return known_.integers(value); }
+  /// Refuses sizes that differ now, and has the others checked at run time.
+  void require_size(const Dim& got, const Dim& wanted, std::string_view what);
+
+  Value scalar(Scalar number, DType dtype);
+  Value splat(Scalar number, DType dtype, const Dims& shape) { return broadcast_to(scalar(number, dtype), shape); }
+  /// A tensor of a static shape that holds sizes.
+  Value sizes(const Dims& elements, const TensorType& type);
+
+  Value reshape(Value x, const Dims& shape);
+  /// Requires `x` to have this shape, and gives it these very sizes. `what` names it in a refusal.
+  Value conform(Value x, const Dims& shape, std::string_view what);
+  Value unsqueeze(Value x, int64_t axis);
+  Value squeeze(Value x, int64_t axis);
+  Value transpose(Value x, std::vector<int64_t> perm);
+  Value broadcast_to(Value x, const Dims& shape);
+  Value slice(Value x, int64_t axis, const Dim& start, const Dim& size, int64_t step = 1);
+  /// Negative bounds count from the end, and bounds beyond the axis are moved to its ends.
+  Value slice_between(Value x, int64_t axis, const Dim& start, const Dim& end, int64_t step);
+  Value concat(std::vector<Value> parts, int64_t axis);
+  Value tile(Value x, int64_t axis, const Dim& repeats);
+  /// A slice where the indices are known and evenly spaced.
+  Value gather(Value x, Value indices, int64_t axis);
+
+  /// Broadcasts the inputs to one shape.
+  Value map(std::vector<Value> inputs, const Formula& formula);
+  Value cast(Value x, DType dtype);
+  /// NumPy's matmul.
+  Value matmul(Value a, Value b, DType result);
+
+ private:
+  Value add_node(Op op, std::vector<Value> inputs = {});
+
+  Graph& graph_;
+  KnownValues known_;
+  std::vector<std::string> sources_;
+};
+
+}  // namespace fusible

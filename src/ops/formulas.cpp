@@ -1,0 +1,76 @@
+#include "ops/formulas.h"
+
+#include <cmath>
+#include <numbers>
+
+namespace fusible::formulas {
+namespace {
+
+using std::numbers::ln2;
+
+// From here on, x * x + 1 and x * x - 1 round to x * x even in float64. Far beyond it, x * x overflows float32.
+constexpr double kHuge = 0x1p28;
+
+// log(1 + x). The quotient takes back the rounding of 1 + x, which matters where x is small.
+Expr log1p(Expr x) {
+  const Expr sum = x + 1;
+  return select(equal(sum, 1), x, select(x > 1, log(sum), log(sum) * (x / (sum - 1))));
+}
+
+// exp(|x|) / 2, which is finite for a little longer than exp(|x|) is.
+Expr half_exp(Expr x) {
+  const Expr root = exp(abs(x) * 0.5);
+  return root * 0.5 * root;
+}
+
+}  // namespace
+
+Expr relu(Expr x) { return max(x, 0); }
+Expr leaky_relu(Expr x, Expr slope) { return select(x < 0, x * slope, x); }
+Expr thresholded_relu(Expr x, double threshold) { return select(x > threshold, x, 0); }
+Expr elu(Expr x, double alpha) { return select(x < 0, expm1(x) * alpha, x); }
+Expr hard_sigmoid(Expr x, double slope, double offset) { return clamp(x * slope + offset, 0, 1); }
+Expr softsign(Expr x) { return x / (abs(x) + 1); }
+Expr gelu(Expr x) { return x * 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1); }
+
+Expr gelu_tanh(Expr x) {
+  constexpr double kCubic = 0.044715;
+  return x * 0.5 * (tanh((x + x * x * x * kCubic) * std::sqrt(2 / std::numbers::pi)) + 1);
+}
+
+Expr sinh(Expr x) { return sign(x) * half_exp(x) * -expm1(abs(x) * -2); }
+Expr cosh(Expr x) { return half_exp(x) + 0.25 / half_exp(x); }
+
+Expr asinh(Expr x) {
+  const Expr size = abs(x);
+  return sign(x) * select(size > kHuge, log(size) + ln2, log1p(size + x * x / (sqrt(x * x + 1) + 1)));
+}
+
+Expr acosh(Expr x) { return select(x > kHuge, log(x) + ln2, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))); }
+Expr atanh(Expr x) { return sign(x) * 0.5 * log1p(abs(x) * 2 / (1 - abs(x))); }
+
+Expr sign(Expr x) { return select(x > 0, 1, select(x < 0, -1, x)); }
+
+Expr floored_remainder(Expr a, Expr b) {
+  const Expr rest = a % b;
+  return select(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest);
+}
+
+Expr power(Expr base, Expr exponent) {
+  if (base.dtype() == exponent.dtype() && is_float(base.dtype())) return pow(base, exponent);
+  const DType wide = is_float(base.dtype()) ? base.widen().dtype() : DType::kF64;
+  const Expr result = pow(base.cast(wide), exponent.cast(wide));
+  // A back end's pow may fall just short of a whole number, which the cast would then truncate.
+  return (is_float(base.dtype()) || is_float(exponent.dtype()) ? result : round(result)).cast(base.dtype());
+}
+
+Expr power_of_two(Expr exponent) {
+  const int bits = static_cast<int>(size_of(exponent.dtype())) * 8;
+  Expr result = (exponent < bits).cast(exponent.dtype());
+  for (int bit = 1; bit < bits; bit *= 2) {
+    result = select(equal(exponent & bit, 0), result, result * exponent.constant(std::int64_t{1} << bit));
+  }
+  return result;
+}
+
+}  // namespace fusible::formulas
