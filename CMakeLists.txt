@@ -48,6 +48,7 @@ include(cmake/cpu.cmake OPTIONAL)
 include(cmake/cuda.cmake OPTIONAL)
 
 include(cmake/product.cmake)
+add_subdirectory(src/cli)
 if(FUSIBLE_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,0 +1,132 @@
+#include "cli/npy.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstring>
+
+#include "base/file.h"
+#include "base/tensor.h"
+
+namespace fusible::cli {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+
+/// Such as "f4".
+std::string type_code(DType dtype) {
+  if (dtype == DType::kBool) return "b1";
+  if (dtype == DType::kBF16) return "V2";
+  const char integer = is_signed_integer(dtype) ? 'i' : 'u';
+  return fmt::format("{}{}", is_float(dtype) ? 'f' : integer, size_of(dtype));
+}
+
+DType parse_type(std::string_view descr) {
+  for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
+    if (!descr.empty() && descr.substr(1) == type_code(static_cast<DType>(i))) return static_cast<DType>(i);
+  }
+  fail("the type '{}' is not supported", descr);
+}
+
+/// Removes and returns the first `count` bytes.
+std::string_view take(std::string_view& bytes, std::size_t count) {
+  require(count <= bytes.size(), "the file is cut off");
+  const std::string_view taken = bytes.substr(0, count);
+  bytes.remove_prefix(count);
+  return taken;
+}
+
+std::string_view take_header(std::string_view& bytes) {
+  require(bytes.starts_with(kMagic), "it is not a .npy file");
+  const int version = take(bytes, kMagic.size() + 2)[kMagic.size()] & 0xff;
+  require(1 <= version && version <= 3, "version {} of the .npy format is not supported", version);
+  const std::string_view length_bytes = take(bytes, version == 1 ? 2 : 4);
+  std::uint32_t length = 0;
+  std::memcpy(&length, length_bytes.data(), length_bytes.size());
+  return take(bytes, length);
+}
+
+/// The header is a Python dict. This is the text of one value, from after `open` to before one of `close`.
+std::string_view find_value(std::string_view header, std::string_view key, char open, std::string_view close) {
+  const std::size_t at = header.find(fmt::format("'{}'", key));
+  const std::size_t start = at == std::string_view::npos ? at : header.find(open, at + key.size() + 2);
+  const std::size_t end = start == std::string_view::npos ? start : header.find_first_of(close, start + 1);
+  require(end != std::string_view::npos, "its header has no '{}'", key);
+  return header.substr(start + 1, end - start - 1);
+}
+
+Shape parse_sizes(std::string_view text) {
+  Shape shape;
+  for (const char* next = text.begin(); next != text.end();) {
+    if (*next == ',' || *next == ' ') {
+      ++next;
+      continue;
+    }
+    const auto [end, error] = std::from_chars(next, text.end(), shape.emplace_back());
+    require(error == std::errc() && std::ssize(shape) <= kMaxRank, "its header has no shape of rank {} or less",
+            kMaxRank);
+    next = end;
+  }
+  return shape;
+}
+
+void copy_from_column_major(const char* from, const Tensor& to) {
+  const std::size_t size = size_of(to.dtype);
+  const int64_t count = to.count();
+  for (int64_t source = 0; source < count; ++source) {
+    int64_t target = 0;
+    int64_t rest = source;
+    for (const int64_t extent : to.shape) {
+      target = target * extent + rest % extent;
+      rest /= extent;
+    }
+    std::memcpy(to.as<char>() + target * size, from + source * size, size);
+  }
+}
+
+void swap_bytes(const Tensor& tensor) {
+  const std::size_t size = size_of(tensor.dtype);
+  const char* end = tensor.as<char>() + tensor.bytes();
+  for (char* element = tensor.as<char>(); element != end; element += size) std::reverse(element, element + size);
+}
+
+}  // namespace
+
+Tensor parse_npy(std::string_view bytes) {
+  const std::string_view header = take_header(bytes);
+  const std::string_view descr = find_value(header, "descr", '\'', "'");
+  const DType dtype = parse_type(descr);
+  const Shape shape = parse_sizes(find_value(header, "shape", '(', ")"));
+  const std::string_view data = take(bytes, checked_multiply(element_count(shape), size_of(dtype)));
+
+  Tensor tensor = Tensor::allocate(dtype, shape);
+  if (find_value(header, "fortran_order", ':', ",}").find("True") != std::string_view::npos) {
+    copy_from_column_major(data.data(), tensor);
+  } else {
+    std::ranges::copy(data, tensor.as<char>());
+  }
+  if (descr.starts_with('>')) swap_bytes(tensor);
+  return tensor;
+}
+
+std::string npy_header(const Tensor& tensor) {
+  constexpr int64_t kAlignment = 64;
+  constexpr int64_t kPrefix = kMagic.size() + 4;
+  std::string dict = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{})}}", type_code(tensor.dtype),
+                                 fmt::join(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "");
+  dict.resize(round_up(kPrefix + std::ssize(dict) + 1, kAlignment) - kPrefix, ' ');
+  dict.back() = '\n';
+  const std::string version_and_length{1, 0, static_cast<char>(dict.size()), static_cast<char>(dict.size() >> 8)};
+  return std::string(kMagic) + version_and_length + dict;
+}
+
+Tensor read_npy(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path);
+  return in_context("cannot read " + path.string(), [&] { return parse_npy(file.bytes); });
+}
+
+}  // namespace fusible::cli

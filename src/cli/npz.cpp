@@ -1,0 +1,87 @@
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <system_error>
+
+#include "base/file.h"
+#include "base/tensor.h"
+#include "cli/npy.h"
+
+namespace fusible::cli {
+namespace {
+
+constexpr std::string_view kSuffix = ".npy";
+// minizip counts the bytes of one call in an int.
+constexpr std::size_t kChunk = 1 << 30;
+
+void check_read(bool succeeded) { require(succeeded, "it is damaged, or not a .npz file"); }
+
+void check_write(bool succeeded) {
+  if (!succeeded) fail("{}", std::generic_category().message(errno));
+}
+
+std::pair<std::string, Tensor> read_entry(unzFile archive) {
+  unz_file_info64 info{};
+  check_read(unzGetCurrentFileInfo64(archive, &info, nullptr, 0, nullptr, 0, nullptr, 0) == UNZ_OK);
+  std::string name(info.size_filename, '\0');
+  check_read(unzGetCurrentFileInfo64(archive, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) == UNZ_OK);
+  if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+
+  const std::size_t size = info.uncompressed_size;
+  const auto bytes = std::static_pointer_cast<char>(allocate_host(size));
+  check_read(unzOpenCurrentFile(archive) == UNZ_OK);
+  for (std::size_t done = 0; done < size;) {
+    const int count = unzReadCurrentFile(archive, bytes.get() + done, std::min(size - done, kChunk));
+    check_read(count > 0);
+    done += count;
+  }
+  check_read(unzCloseCurrentFile(archive) == UNZ_OK);  // This compares the checksum.
+  return {name, in_context(name, [&] { return parse_npy({bytes.get(), size}); })};
+}
+
+void write_bytes(zipFile archive, std::string_view bytes) {
+  for (std::size_t done = 0; done < bytes.size(); done += kChunk) {
+    check_write(zipWriteInFileInZip(archive, bytes.data() + done, std::min(bytes.size() - done, kChunk)) == ZIP_OK);
+  }
+}
+
+void write_entry(zipFile archive, const std::string& name, const Tensor& tensor) {
+  constexpr int kStored = 0;
+  constexpr int kUtf8Name = 1 << 11;
+  const std::string file = name + std::string(kSuffix);
+  check_write(zipOpenNewFileInZip4_64(archive, file.c_str(), nullptr, nullptr, 0, nullptr, 0, nullptr, kStored, 0, 0, 0,
+                                      0, 0, nullptr, 0, 0, kUtf8Name, /*zip64=*/1) == ZIP_OK);
+  write_bytes(archive, npy_header(tensor));
+  write_bytes(archive, {tensor.as<const char>(), tensor.bytes()});
+  check_write(zipCloseFileInZip(archive) == ZIP_OK);
+}
+
+}  // namespace
+
+NamedTensors read_npz(const std::filesystem::path& path) {
+  map_file(path);  // It says why a file cannot be opened, which minizip does not.
+  return in_context("cannot read " + path.string(), [&] {
+    const std::unique_ptr<void, decltype(&unzClose)> archive(unzOpen64(path.c_str()), unzClose);
+    check_read(archive != nullptr);
+    NamedTensors tensors;
+    int status = unzGoToFirstFile(archive.get());
+    for (; status == UNZ_OK; status = unzGoToNextFile(archive.get())) tensors.insert(read_entry(archive.get()));
+    check_read(status == UNZ_END_OF_LIST_OF_FILE);
+    return tensors;
+  });
+}
+
+void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+  in_context("cannot write " + path.string(), [&] {
+    const auto close = [](zipFile archive) { return zipClose(archive, nullptr); };
+    std::unique_ptr<void, decltype(close)> archive(zipOpen64(path.c_str(), APPEND_STATUS_CREATE), close);
+    check_write(archive != nullptr);
+    for (const auto& [name, tensor] : tensors) write_entry(archive.get(), name, tensor);
+    check_write(close(archive.release()) == ZIP_OK);
+  });
+}
+
+}  // namespace fusible::cli

@@ -1,0 +1,163 @@
+#include "cli/trtexec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cli/destination.h"
+#include "cli/results.h"
+#include "cli/text.h"
+#include "cli/values.h"
+#include "fusible/inspect.h"
+
+namespace fusible::cli {
+namespace {
+
+using NamedValues = std::map<std::string, std::string>;
+
+/// A pattern holds at most one '*', which stands for any text.
+bool matches(std::string_view pattern, std::string_view name) {
+  const std::size_t star = pattern.find('*');
+  return star != std::string_view::npos && name.size() + 1 >= pattern.size() &&
+         name.starts_with(pattern.substr(0, star)) && name.ends_with(pattern.substr(star + 1));
+}
+
+/// Reads NAME:VALUE,... by input. An exact name goes before a wildcard.
+NamedValues parse_by_input(std::string_view list, std::span<const TensorInfo> inputs) {
+  NamedValues values;
+  std::vector<std::string_view> names;
+  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  for (const std::string_view item : split(list, ',')) {
+    const auto [pattern, value] = split_named(item, ':');
+    bool found = false;
+    for (const TensorInfo& input : inputs) {
+      if (input.name == pattern) values[input.name] = value;
+      if (matches(pattern, input.name)) values.emplace(input.name, value);
+      found = found || input.name == pattern || matches(pattern, input.name);
+    }
+    require(found, "the model has no input '{}'; its inputs are: {}", pattern, fmt::join(names, ", "));
+  }
+  return values;
+}
+
+NamedShapes parse_shapes(std::string_view list, std::span<const TensorInfo> inputs) {
+  NamedShapes shapes;
+  for (const auto& [name, text] : parse_by_input(list, inputs)) shapes[name] = parse_shape(text);
+  return shapes;
+}
+
+/// Without --minShapes and --maxShapes, the range is the one shape of --optShapes, or else of --shapes.
+std::map<std::string, ShapeRange> build_ranges(const TrtexecRequest& request, std::span<const TensorInfo> inputs) {
+  const NamedShapes least = parse_shapes(request.min_shapes, inputs);
+  const NamedShapes most = parse_shapes(request.max_shapes, inputs);
+  NamedShapes usual = parse_shapes(request.opt_shapes, inputs);
+  std::map<std::string, ShapeRange> ranges;
+  for (const TensorInfo& input : inputs) {
+    const std::string& name = input.name;
+    if (!least.contains(name) && !most.contains(name)) continue;
+    if (!least.contains(name) || !usual.contains(name) || !most.contains(name)) {
+      throw UsageError(fmt::format("'{}' must be in all of --minShapes, --optShapes and --maxShapes", name));
+    }
+    ranges[name] = {least.at(name), usual.at(name), most.at(name)};
+  }
+  usual.merge(parse_shapes(request.shapes, inputs));
+  for (const auto& [name, shape] : usual) ranges.emplace(name, ShapeRange{shape, shape, shape});
+  return ranges;
+}
+
+Options options_of(const TrtexecRequest& request) {
+  const bool is_number = request.device.find_first_not_of("0123456789") == std::string::npos;
+  Options options{.device = (is_number ? "cuda:" : "") + request.device, .target = request.target, .warn = log_warning};
+  if (request.verbose) options.progress = log_information;
+  if (request.no_tf32) options.precision = Precision::kStrict;
+  if (request.lower_precision) options.precision = Precision::kFast;
+  return options;
+}
+
+Engine build_engine(const TrtexecRequest& request) {
+  Options options = options_of(request);
+  const std::vector<TensorInfo> inputs = inspect(request.onnx).inputs;
+  options.shapes = build_ranges(request, inputs);
+  for (const TensorInfo& input : inputs) {
+    if (std::ranges::count(input.shape, -1) > 0 && !options.shapes.contains(input.name)) {
+      log_warning(
+          fmt::format("No shape was given for '{}', which is {}. Dynamic sizes that no other input fixes are 1.",
+                      input.name, input.shape_text));
+    }
+  }
+  return compile(request.onnx, options);
+}
+
+Engine make_engine(const TrtexecRequest& request) {
+  const auto start = std::chrono::steady_clock::now();
+  const bool builds = request.load_engine.empty();
+  Engine engine = builds ? build_engine(request) : load(request.load_engine, options_of(request));
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  log_information(fmt::format("Selected Device: {} ({})", engine.device_name(), name_of(engine.device())));
+  log_information(fmt::format("Engine {} in {:g} sec.", builds ? "built" : "loaded", seconds.count()));
+  return engine;
+}
+
+NamedShapes run_shapes(const TrtexecRequest& request, const Engine& engine) {
+  NamedShapes shapes = parse_shapes(request.shapes, engine.inputs());
+  shapes.merge(parse_shapes(request.opt_shapes, engine.inputs()));
+  return shapes;
+}
+
+NamedTensors make_inputs(const TrtexecRequest& request, const Engine& engine, const NamedShapes& shapes) {
+  NamedTensors inputs = random_inputs(engine, shapes);
+  const NamedValues files = parse_by_input(request.load_inputs, engine.inputs());
+  for (const auto& [name, input] : inputs) {
+    const std::string described = describe({{name, input}});
+    if (!files.contains(name)) {
+      log_information("Using random values for input " + described);
+      continue;
+    }
+    const MappedFile file = map_file(files.at(name));
+    require(file.bytes.size() == input.bytes(), "{} has {} bytes, but the input {} takes {}", files.at(name),
+            file.bytes.size(), described, input.bytes());
+    std::ranges::copy(file.bytes, input.as<char>());
+    log_information(fmt::format("Using values loaded from {} for input {}", files.at(name), described));
+  }
+  return inputs;
+}
+
+void dump_outputs(const NamedTensors& outputs) {
+  log_information("Output Tensors:");
+  for (const auto& [name, tensor] : outputs) {
+    log_information(
+        fmt::format("{}: ({})\n{:g}", name, format_shape(tensor.shape), fmt::join(elements_of(tensor), " ")));
+  }
+}
+
+void export_text(const std::string& path, std::string_view text) { replace_file(path, std::array{text}); }
+
+}  // namespace
+
+void trtexec_command(const TrtexecRequest& request) {
+  std::ranges::for_each(request.ignored, log_warning);
+  for (const std::string& file : {request.save_engine, request.export_output, request.export_times}) {
+    check_destination(file, request.onnx.empty() ? request.load_engine : request.onnx);
+  }
+  const Engine engine = make_engine(request);
+  if (!request.save_engine.empty()) {
+    engine.save(request.save_engine);
+    log_information(fmt::format("Saved {}. It is a fusible engine, not a TensorRT plan: only fusible can load it.",
+                                request.save_engine));
+  }
+  const NamedShapes shapes = run_shapes(request, engine);
+  if (request.dump_layer_info) log_information("Layer Information:\n" + to_text(engine.plan(shapes)));
+  if (request.skip_inference) return;
+
+  const Timings timings = time_runs(engine, make_inputs(request, engine, shapes), request.timing);
+  log_timings(timings, request, engine.device());
+  if (request.dump_output) dump_outputs(timings.outputs);
+  if (!request.export_output.empty()) export_text(request.export_output, trtexec_outputs_json(engine, timings.outputs));
+  if (!request.export_times.empty()) export_text(request.export_times, trtexec_times_json(timings));
+}
+
+}  // namespace fusible::cli

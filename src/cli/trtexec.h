@@ -1,0 +1,40 @@
+// `fusible trtexec`: builds and times an engine from trtexec's flags, and reports as trtexec does.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fusible/timing.h"
+
+namespace fusible::cli {
+
+struct TrtexecRequest {
+  std::string onnx, load_engine, save_engine;
+  /// Lists of NAME:SHAPE.
+  std::string min_shapes, opt_shapes, max_shapes, shapes;
+  /// A list of NAME:FILE.
+  std::string load_inputs;
+  std::string export_output, export_times;
+  std::string device = "auto";
+  std::string target;
+  bool no_tf32 = false, lower_precision = false;
+  bool skip_inference = false, verbose = false, dump_output = false, dump_layer_info = false;
+  TimingOptions timing{.least_seconds = 3, .transfers = true};
+  int average_runs = 10;
+  std::vector<double> percentiles{90, 95, 99};
+  /// A line for each flag that was given and does nothing here.
+  std::vector<std::string> ignored;
+};
+
+/// Takes the arguments after "trtexec". Gives nothing if they only asked for help, which it has printed.
+std::optional<TrtexecRequest> parse_trtexec(std::vector<std::string> arguments);
+void trtexec_command(const TrtexecRequest& request);
+
+/// Prints lines as trtexec does, after the time and their level. Information goes to standard output.
+void log_information(std::string_view lines);
+void log_warning(std::string_view lines);
+void log_error(std::string_view lines);
+
+void log_timings(const Timings& timings, const TrtexecRequest& request, Device device);
+
+}  // namespace fusible::cli

@@ -1,0 +1,110 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+
+#include "cli/text.h"
+#include "cli/trtexec.h"
+
+namespace fusible::cli {
+namespace {
+
+struct IgnoredFlags {
+  /// Separated by spaces.
+  std::string_view names;
+  std::string_view reason;
+};
+
+constexpr IgnoredFlags kIgnoredFlags[] = {
+    {"useCudaGraph noCudaGraph", "fusible chooses by itself how to launch"},
+    {"useSpinWait noSpinWait", "the CUDA driver chooses how to wait"},
+    {"stronglyTyped explicitBatch", "fusible always takes types and shapes from the model"},
+    {"int8 fp8 int4 calib", "fusible does not quantize a model"},
+    {"precisionConstraints layerPrecisions layerOutputTypes", "precision is set for the whole model"},
+    {"inputIOFormats outputIOFormats directIO", "inputs and outputs have the model's types, in row-major order"},
+    {"memPoolSize workspace allocationStrategy", "fusible takes the memory that its plan needs"},
+    {"timingCacheFile noBuilderCache noCompilationCache", "tuned choices are cached in FUSIBLE_CACHE_DIR"},
+    {"builderOptimizationLevel avgTiming minTiming tacticSources sparsity maxAuxStreams maxTactics",
+     "it steers TensorRT's builder"},
+    {"versionCompatible hardwareCompatibilityLevel excludeLeanRuntime",
+     "a fusible engine loads on other GPUs and later releases"},
+    {"plugins staticPlugins dynamicPlugins useDLACore allowGPUFallback refit safe", "it is a feature of TensorRT"},
+    {"infStreams streams threads exposeDMA sleepTime idleTime useManagedMemory",
+     "runs follow each other in one stream, in device memory"},
+    {"dumpProfile exportProfile separateProfileRun profilingVerbosity exportLayerInfo",
+     "--dumpLayerInfo and `fusible explain` show the steps and their predicted times"},
+};
+
+void add_build_flags(CLI::App& app, TrtexecRequest& request) {
+  CLI::Option* onnx = app.add_option("--onnx", request.onnx, "The ONNX file to build");
+  app.add_option("--loadEngine", request.load_engine, "A fusible engine to load")->excludes(onnx);
+  app.add_option("--saveEngine", request.save_engine, "Where to save the fusible engine");
+  CLI::Option* least = app.add_option("--minShapes", request.min_shapes, "Such as input:1x60x293,'x:0':1");
+  CLI::Option* usual = app.add_option("--optShapes", request.opt_shapes, "The shapes to tune for");
+  CLI::Option* most = app.add_option("--maxShapes", request.max_shapes, "Larger shapes run too, but may compile first");
+  least->needs(usual, most);
+  most->needs(least, usual);
+  app.add_option("--device", request.device, "A GPU's number, or cpu, cuda or auto");
+  app.add_option("--target", request.target, "Whose kernels to use, such as rtx4090");
+  app.add_flag("--noTF32", request.no_tf32, "Precision \"strict\"");
+  app.add_flag("--fp16,--bf16,--best", request.lower_precision, "Precision \"fast\"");
+  app.add_flag("--skipInference,--buildOnly", request.skip_inference, "Only build");
+}
+
+void add_run_flags(CLI::App& app, TrtexecRequest& request) {
+  TimingOptions& timing = request.timing;
+  app.add_option("--shapes", request.shapes, "The shapes to run; by default those of --optShapes");
+  app.add_option("--loadInputs", request.load_inputs, "Files of raw bytes, as NAME:FILE,...; other inputs are random");
+  app.add_option("--iterations", timing.least_runs, "At least this many runs (10)")->check(CLI::NonNegativeNumber);
+  app.add_option("--duration", timing.least_seconds, "At least this many seconds (3)")->check(CLI::NonNegativeNumber);
+  app.add_option("--warmUp", timing.warm_up_ms, "Milliseconds before measuring (200)")->check(CLI::NonNegativeNumber);
+  app.add_flag("--includeDataTransfers,!--noDataTransfers", timing.transfers, "Copy to and from the GPU in each run");
+}
+
+void add_report_flags(CLI::App& app, TrtexecRequest& request) {
+  app.add_option("--avgRuns", request.average_runs, "Runs in each average (10)")->check(CLI::PositiveNumber);
+  app.add_option("--percentile", request.percentiles, "(90,95,99)")->delimiter(',')->check(CLI::Range(0.0, 100.0));
+  app.add_flag("--verbose", request.verbose, "Show progress");
+  app.add_flag("--dumpLayerInfo", request.dump_layer_info, "Print the plan");
+  app.add_flag("--dumpOutput", request.dump_output, "Print the last run's outputs");
+  app.add_option("--exportOutput", request.export_output, "Write the last run's outputs as JSON");
+  app.add_option("--exportTimes", request.export_times, "Write each run's times as JSON");
+}
+
+/// Takes --name or --name=value.
+std::string explain_ignored(std::string_view argument) {
+  const std::string_view flag = argument.substr(0, argument.find('='));
+  for (const auto& [names, reason] : kIgnoredFlags) {
+    if (flag.starts_with("--") && std::ranges::count(split(names, ' '), flag.substr(2)) > 0) {
+      return fmt::format("{} has no effect: {}", flag, reason);
+    }
+  }
+  throw UsageError(fmt::format("Unknown option: {}", argument));
+}
+
+}  // namespace
+
+std::optional<TrtexecRequest> parse_trtexec(std::vector<std::string> arguments) {
+  TrtexecRequest request;
+  CLI::App app(
+      "Builds and times an engine from trtexec's flags. Those that mean nothing here are accepted, and say so.",
+      "fusible trtexec");
+  app.allow_extras();
+  add_build_flags(app, request);
+  add_run_flags(app, request);
+  add_report_flags(app, request);
+  try {
+    std::ranges::reverse(arguments);  // As CLI11 takes them.
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", app.help());
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  for (const std::string& argument : app.remaining()) request.ignored.push_back(explain_ignored(argument));
+  if (request.onnx.empty() && request.load_engine.empty()) throw UsageError("--onnx or --loadEngine is required");
+  return request;
+}
+
+}  // namespace fusible::cli

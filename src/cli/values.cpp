@@ -1,0 +1,67 @@
+#include "cli/values.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "base/scalar.h"
+#include "cli/text.h"
+
+namespace fusible::cli {
+
+NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
+  std::mt19937_64 random;  // NOLINT(bugprone-random-generator-seed): runs must repeat.
+  std::uniform_real_distribution<double> real(-1, 1);
+  std::uniform_int_distribution<std::int64_t> integer(0, 1);
+  NamedTensors inputs;
+  const std::vector<Shape> complete = engine.complete_shapes(shapes);
+  for (std::size_t i = 0; i < complete.size(); ++i) {
+    const TensorInfo& info = engine.inputs()[i];
+    const Tensor tensor = inputs[info.name] = Tensor::allocate(info.dtype, complete[i]);
+    for (std::int64_t k = 0, count = tensor.count(); k < count; ++k) {
+      write_element(tensor, k, is_float(info.dtype) ? Scalar(real(random)) : Scalar(integer(random)));
+    }
+  }
+  return inputs;
+}
+
+std::string describe(const NamedTensors& tensors) {
+  std::vector<std::string> parts;
+  for (const auto& [name, tensor] : tensors) {
+    parts.push_back(fmt::format("{} {} {}", name, name_of(tensor.dtype), format_shape(tensor.shape)));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::vector<double> elements_of(const Tensor& tensor) {
+  std::vector<double> elements(tensor.count());
+  for (std::int64_t i = 0; i < std::ssize(elements); ++i) {
+    elements[i] = to_double(convert(read_element(tensor, i), tensor.dtype, DType::kF64));
+  }
+  return elements;
+}
+
+Distribution::Distribution(std::vector<double> samples) : sorted_(std::move(samples)) { std::ranges::sort(sorted_); }
+
+double Distribution::sum() const { return std::reduce(sorted_.begin(), sorted_.end()); }
+
+double Distribution::median() const {
+  return std::midpoint(sorted_[(sorted_.size() - 1) / 2], sorted_[sorted_.size() / 2]);
+}
+
+double Distribution::standard_deviation() const {
+  const double centre = mean();
+  double squares = 0;
+  for (const double sample : sorted_) squares += (sample - centre) * (sample - centre);
+  return std::sqrt(squares / static_cast<double>(sorted_.size()));
+}
+
+double Distribution::percentile(double percentage) const {
+  const auto above = static_cast<std::size_t>((100 - percentage) * static_cast<double>(sorted_.size()) / 100);
+  return sorted_[sorted_.size() - 1 - std::min(above, sorted_.size() - 1)];
+}
+
+}  // namespace fusible::cli
