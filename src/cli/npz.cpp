@@ -2,7 +2,10 @@
 #include <minizip/zip.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <system_error>
 
@@ -42,6 +45,33 @@ std::pair<std::string, Tensor> read_entry(unzFile archive) {
   return {name, in_context(name, [&] { return parse_npy({bytes.get(), size}); })};
 }
 
+/// minizip writes here first, so that the file on the disk is replaced whole or not at all.
+class MemoryFile {
+ public:
+  MemoryFile() = default;
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile() { std::free(data_); }
+
+  zipFile create_archive() {
+    zlib_filefunc64_def functions;
+    fill_fopen64_filefunc(&functions);
+    functions.opaque = this;
+    functions.zopen64_file = [](void* opaque, const void*, int) -> void* {
+      auto* self = static_cast<MemoryFile*>(opaque);
+      return open_memstream(&self->data_, &self->size_);
+    };
+    return zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
+  }
+
+  /// Once the archive is closed.
+  std::string_view bytes() const { return {data_, size_}; }
+
+ private:
+  char* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
 void write_bytes(zipFile archive, std::string_view bytes) {
   for (std::size_t done = 0; done < bytes.size(); done += kChunk) {
     check_write(zipWriteInFileInZip(archive, bytes.data() + done, std::min(bytes.size() - done, kChunk)) == ZIP_OK);
@@ -75,13 +105,15 @@ NamedTensors read_npz(const std::filesystem::path& path) {
 }
 
 void write_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+  MemoryFile memory;
   in_context("cannot write " + path.string(), [&] {
     const auto close = [](zipFile archive) { return zipClose(archive, nullptr); };
-    std::unique_ptr<void, decltype(close)> archive(zipOpen64(path.c_str(), APPEND_STATUS_CREATE), close);
+    std::unique_ptr<void, decltype(close)> archive(memory.create_archive(), close);
     check_write(archive != nullptr);
     for (const auto& [name, tensor] : tensors) write_entry(archive.get(), name, tensor);
     check_write(close(archive.release()) == ZIP_OK);
   });
+  replace_file(path, std::array{memory.bytes()}, Sync::kNo);
 }
 
 }  // namespace fusible::cli
