@@ -44,7 +44,7 @@ def _eager_peak_bytes(module: Recurrent, x: torch.Tensor) -> int:
 def _time_on_gpu(engine: fusible.Engine, module: Recurrent, x: torch.Tensor, seconds: float) -> Measurements:
     torch.backends.cudnn.allow_tf32 = True
     half = partial(module.converted(torch.float16), x.half())
-    peers = {"fp16 eager": half, "fp16 graph": timing.in_cuda_graph(half)}
+    peers: dict[str, timing.Call] = {"fp16 eager": half, "fp16 graph": timing.in_cuda_graph(half)}
     others = {"tf32 graph": timing.in_cuda_graph(partial(module, x))} if x.dtype == torch.float32 else {}
     times = timing.race({"fusible": partial(engine, x), **peers, **others}, timing.cuda_ms, seconds)
     plan = engine.plan().to_dict()
@@ -73,6 +73,7 @@ def _time_on_cpu(engine: fusible.Engine, model: Path, x: torch.Tensor, seconds: 
 
 def _load_seconds(engine: fusible.Engine, path: Path) -> float:
     engine.save(path)
+    os.environ["FUSIBLE_CACHE_DIR"] = str(path.with_name("empty"))  # As on another machine.
     start = time.perf_counter()
     fusible.load(path, device=engine.device)
     return time.perf_counter() - start
@@ -83,18 +84,18 @@ def measure(problem: Problem, device: str, target: str | None, seconds: float) -
     with TemporaryDirectory() as folder, torch.no_grad():
         model = Path(folder, "model.onnx")
         networks.export(module, x, model)
-        os.environ["FUSIBLE_CACHE_DIR"] = str(Path(folder, "cache"))
+        os.environ["FUSIBLE_CACHE_DIR"] = str(Path(folder, "cache"))  # So that each build is a first one.
         start = time.perf_counter()
         engine = fusible.compile(model, device=device, target=target, shapes={"input": x.shape})
         build_seconds = time.perf_counter() - start
+        checked = _check(engine, module, x)
+        timed = _time_on_cpu(engine, model, x, seconds) if device == "cpu" else _time_on_gpu(engine, module, x, seconds)
         return {
             "build_s": build_seconds,
             "kernels": [step["kernel"] for step in engine.plan().to_dict()["steps"]],
-            **_check(engine, module, x),
-            **(
-                _time_on_cpu(engine, model, x, seconds) if device == "cpu" else _time_on_gpu(engine, module, x, seconds)
-            ),
             "load_s": _load_seconds(engine, Path(folder, "model.engine")),
+            **checked,
+            **timed,
         }
 
 

@@ -1,6 +1,7 @@
 """Checks and times fusible beside its peers: cuDNN on a GPU, and ONNX Runtime on the CPU.
 
-Exits with 1 if a problem fails, is less accurate than its limit, or is slower than it must be.
+Exits with 1 if a problem fails or misses a target. The verdict names each miss: WRONG (error), SLOW (ratio to the best
+peer), BUILD and LOAD (seconds), HOST (microseconds of one Python call) or MEMORY (more than PyTorch takes).
 """
 
 import argparse
@@ -22,6 +23,9 @@ Row = dict[str, Any]
 
 CPU_MUST = 0.67
 LAUNCH_FLOOR_MS = 0.015  # A call this short is fast enough, whatever the peer takes.
+MOST_BUILD_S = 10
+MOST_LOAD_S = 0.5
+MOST_HOST_US = 15
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -53,8 +57,15 @@ def judge(workload: Workload, measured: Row, arguments: argparse.Namespace) -> R
     ms = row["ms"]["fusible"]
     must = CPU_MUST if arguments.device == "cpu" else 1.0 if arguments.target else workload.must
     ratio = row["best_peer_ms"] / ms
-    fast = ratio >= must or (arguments.device == "cuda" and ms <= LAUNCH_FLOOR_MS)
-    verdict = "WRONG" if not row["error"] <= row["error_limit"] else "ok" if fast else "SLOW"
+    met = {
+        "WRONG": row["error"] <= row["error_limit"],
+        "SLOW": ratio >= must or (arguments.device == "cuda" and ms <= LAUNCH_FLOOR_MS),
+        "BUILD": row["build_s"] <= MOST_BUILD_S,
+        "LOAD": row["load_s"] <= MOST_LOAD_S,
+    }
+    if arguments.device == "cuda":
+        met |= {"HOST": row["host_us"] <= MOST_HOST_US, "MEMORY": row["bytes"] <= row["peer_bytes"]}
+    verdict = ",".join(miss for miss, is_met in met.items() if not is_met) or "ok"
     return row | {"ratio": ratio, "must": must, "verdict": verdict}
 
 
@@ -101,7 +112,8 @@ class Table:
         if not self._has_heading:
             print(" " * self._name_width, *(title.rjust(8) for title in cells), " kernels")
             self._has_heading = True
-        kernels = "; ".join(f"{count} x {kernel}" for kernel, count in Counter(row["kernels"]).items())
+        counts: Counter[str] = Counter(row["kernels"])
+        kernels = "; ".join(f"{count} x {kernel}" for kernel, count in counts.items())
         print(name, *(cell.rjust(max(8, len(title))) for title, cell in cells.items()), "", kernels, flush=True)
 
 
@@ -129,7 +141,7 @@ def main() -> int:
     if arguments.sweep:
         print_ranking(rows, name_width)
     met = sum(row["verdict"] == "ok" for row in rows)
-    print(f"{met} of {len(rows)} problems are as accurate and as fast as they must be")
+    print(f"{met} of {len(rows)} problems meet every target")
     return int(met < len(rows))
 
 

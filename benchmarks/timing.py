@@ -59,9 +59,8 @@ def enqueue_us(call: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, co
     """The median host time of a call that does not wait, with a new input and a new output each time."""
     y = call(x)
     inputs = [x.clone() for _ in range(count)]
-    outputs = [
-        torch.empty_like(y) for _ in range(count)
-    ]  # Freed into PyTorch's cache, so that no call asks the driver.
+    # These are freed into PyTorch's cache, so that no call has to ask the driver for memory.
+    outputs = [torch.empty_like(y) for _ in range(count)]
     outputs.clear()
     torch.cuda.synchronize()
     times = []
