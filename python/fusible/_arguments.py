@@ -47,6 +47,11 @@ def _to_range(name: str, shapes: Shape | Mapping[str, Shape]) -> list[list[int]]
     return [to_shape(name, shapes[key]) for key in _RANGE_KEYS]
 
 
+def _to_name(option: object) -> str | None:
+    """Any wrong value then gets the message that lists the right ones."""
+    return None if option is None else str(option)
+
+
 def to_settings(device: object, target: str | None, precision: str | None, shapes: ShapeRanges | None) -> Settings:
     ranges = {name: _to_range(name, value) for name, value in by_name(shapes, "shapes").items()}
-    return Settings(str(device), target, precision, ranges)
+    return Settings(str(device), _to_name(target), _to_name(precision), ranges)
