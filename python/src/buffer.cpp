@@ -9,9 +9,9 @@ namespace fusible::python {
 namespace {
 
 template <class Array>
-Tensor borrow(const Array& array, DType dtype, Shape shape, Device device) {
+Tensor borrow(const Array& array, DType dtype, const Shape& shape, Device device) {
   return {.dtype = dtype,
-          .shape = std::move(shape),
+          .shape = shape,
           .data = const_cast<void*>(static_cast<const void*>(array.data())),
           .device = device,
           .owner = std::make_shared<Array>(array)};
@@ -47,10 +47,10 @@ std::vector<Tensor> run_on_device(const Engine& engine, std::vector<Tensor> inpu
 
 }  // namespace
 
-Tensor borrow_bytes(const ConstBytes& bytes, std::string_view dtype, Shape shape) {
+Tensor borrow_bytes(const ConstBytes& bytes, std::string_view dtype, const Shape& shape) {
   const std::optional<DType> found = find_dtype(dtype);
   require(found.has_value(), "the type {} is not supported", dtype);
-  Tensor tensor = borrow(bytes, *found, std::move(shape), Device{});
+  Tensor tensor = borrow(bytes, *found, shape, Device{});
   ensure(tensor.bytes() == bytes.size(), "an array's bytes do not match its shape");
   return tensor;
 }

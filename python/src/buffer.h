@@ -12,7 +12,7 @@ namespace fusible::python {
 using ConstBytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 /// Shares the bytes of a dense NumPy array, whose type NumPy may not be able to describe through DLPack.
-Tensor borrow_bytes(const ConstBytes& bytes, std::string_view dtype, Shape shape);
+Tensor borrow_bytes(const ConstBytes& bytes, std::string_view dtype, const Shape& shape);
 /// Shares a DLPack producer's memory, or a dense copy of it. Work on CUDA's default stream sees its values.
 Tensor borrow_dlpack(nb::handle producer);
 

@@ -21,7 +21,8 @@ using Ranges = std::map<std::string, std::tuple<Shape, Shape, Shape>>;
 
 /// A model's names, and so the messages that quote them, need not be UTF-8.
 nb::str to_python(std::string_view text) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
 /// Lines from any thread, kept until they can be raised as Python warnings.

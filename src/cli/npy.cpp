@@ -74,7 +74,7 @@ Shape parse_sizes(std::string_view text) {
   return shape;
 }
 
-void copy_from_column_major(const char* from, const Tensor& to) {
+void copy_from_column_major(std::string_view from, const Tensor& to) {
   const std::size_t size = size_of(to.dtype);
   const int64_t count = to.count();
   for (int64_t source = 0; source < count; ++source) {
@@ -84,7 +84,7 @@ void copy_from_column_major(const char* from, const Tensor& to) {
       target = target * extent + rest % extent;
       rest /= extent;
     }
-    std::memcpy(to.as<char>() + target * size, from + source * size, size);
+    from.copy(to.as<char>() + target * size, size, source * size);
   }
 }
 
@@ -105,7 +105,7 @@ Tensor parse_npy(std::string_view bytes) {
 
   Tensor tensor = Tensor::allocate(dtype, shape);
   if (find_value(header, "fortran_order", ':', ",}").find("True") != std::string_view::npos) {
-    copy_from_column_major(data.data(), tensor);
+    copy_from_column_major(data, tensor);
   } else {
     std::ranges::copy(data, tensor.as<char>());
   }
