@@ -7,8 +7,9 @@ namespace fusible {
 
 /// A kernel family and its settings. It is plain data, so that a tuned choice can be stored.
 struct Tactic {
+  using Settings = std::map<std::string, int>;
   std::string family;
-  std::map<std::string, int> settings{};
+  Settings settings{};
 
   int operator[](const std::string& name) const { return settings.at(name); }
   /// "family name=value ...".

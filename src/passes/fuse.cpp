@@ -74,7 +74,8 @@ class Fuser {
   const Access& access_of(Value value) const { return accesses_[value.node].at(value.index); }
 
   Access allocate_like(Value value) {
-    return model_.allocate(role_of_result(is_constant_[value.node]), graph_.type(value).dtype, graph_.type(value).shape);
+    return model_.allocate(role_of_result(is_constant_[value.node]), graph_.type(value).dtype,
+                           graph_.type(value).shape);
   }
 
   void copy(const Access& from, const Access& to, const Node& cause, std::string why) {

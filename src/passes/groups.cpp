@@ -31,9 +31,9 @@ std::vector<std::vector<int>> group_nodes(const Graph& graph, const std::vector<
 
   for (int i = static_cast<int>(nodes.size()) - 1; i >= 0; --i) {
     const bool is_map = nodes[i].op.as<ops::Map>() != nullptr;
-    const bool joins = user[i] >= 0 && is_constant[i] == is_constant[user[i]] &&
-                       (is_map ? input_counts[user[i]] < kMostGroupInputs
-                               : takes_epilogue(nodes[i].op) && !has_anchor[user[i]]);
+    const bool joins =
+        user[i] >= 0 && is_constant[i] == is_constant[user[i]] &&
+        (is_map ? input_counts[user[i]] < kMostGroupInputs : takes_epilogue(nodes[i].op) && !has_anchor[user[i]]);
     const int root = joins ? user[i] : i;
     groups[root].push_back(i);
     input_counts[root] += nodes[i].inputs.size();

@@ -55,8 +55,7 @@ class Placer {
     while (true) {
       const Node& node = graph_.producer(value);
       const bool stored_elsewhere = node.op.as<ops::Input>() != nullptr || node.op.as<ops::Constant>() != nullptr ||
-                                    placement_.places.contains(value) ||
-                                    is_constant_[value.node] != access.is_constant;
+                                    placement_.places.contains(value) || is_constant_[value.node] != access.is_constant;
       if (stored_elsewhere) return false;
       if (node.op.as<ops::Concat>() != nullptr && split_concat(graph_, node, access).empty()) return false;
       chain.emplace(value, access);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "passes/ranges.h"
 
@@ -54,7 +55,6 @@ class OperandPreparer {
   void run() && {
     if (precision_ != Precision::kStrict) narrow_bounded_buffers();
     for (Region& region : std::exchange(model_.regions, {})) {
-      region.exact = precision_ == Precision::kStrict;
       if (auto* product = std::get_if<anchor::Product>(&region.anchor)) prepare(region, *product);
       if (auto* recurrence = std::get_if<anchor::Recurrence>(&region.anchor)) prepare(region, *recurrence);
       model_.regions.push_back(std::move(region));

@@ -67,8 +67,8 @@ Interval bound_instruction(const Instruction& instruction, std::span<const Inter
   if (instruction.dtype == DType::kBool) return {0, 1};
   if (!is_float(instruction.dtype)) return {};  // Integers wrap.
   const double literal = to_double(instruction.literal);
-  const Interval bound = instruction.opcode == Opcode::kConstant ? Interval{literal, literal}
-                                                                 : bound_float(instruction.opcode, operands);
+  const Interval bound =
+      instruction.opcode == Opcode::kConstant ? Interval{literal, literal} : bound_float(instruction.opcode, operands);
   return std::isnan(bound.low) || std::isnan(bound.high) ? Interval{} : bound;
 }
 

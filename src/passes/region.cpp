@@ -36,8 +36,6 @@ Access FusedModel::allocate(Buffer::Role role, DType dtype, const Dims& shape, c
           .is_constant = buffers.back().is_constant()};
 }
 
-bool Region::runs_at_load() const {
-  return std::ranges::any_of(stores, &Access::is_constant);
-}
+bool Region::runs_at_load() const { return std::ranges::any_of(stores, &Access::is_constant); }
 
 }  // namespace fusible

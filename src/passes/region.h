@@ -81,7 +81,8 @@ struct Product {
 
 /// Operands and stores are the op's inputs and results, in their shapes; there is no program.
 /// A store whose buffer is -1 is not wanted. A length outside [0, T] is clamped, and reported.
-/// On a GPU the weights are packed. Where `state_scale` is not 1, a last operand f32[D, G, H] undoes their rows' scales.
+/// On a GPU the weights are packed. Where `state_scale` is not 1, a last operand f32[D, G, H] undoes their rows'
+/// scales.
 struct Recurrence {
   ops::Recurrence op;
   bool has_lengths = false;

@@ -13,6 +13,12 @@
 
 namespace fusible {
 
+/// The device has too little free memory.
+class FUSIBLE_API OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// One launch or one library call.
 struct Step {
   Region region;

@@ -1,0 +1,63 @@
+#include "compile/compiled_model.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "compile/constants.h"
+#include "compile/tuner.h"
+
+namespace fusible {
+namespace {
+
+double distance(const Sizes& a, const Sizes& b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += std::abs(std::log1p(a[i]) - std::log1p(b[i]));
+  return sum;
+}
+
+bool in_one_class(const Sizes& a, const Sizes& b) {
+  const auto power_of_two = [](int64_t size) { return std::bit_ceil(static_cast<std::uint64_t>(size)); };
+  return std::ranges::equal(a, b, {}, power_of_two, power_of_two);
+}
+
+}  // namespace
+
+CompiledModel::CompiledModel(Graph graph, Precision precision, SizeRange range, const Placing& placing,
+                             Cache::Entries cached)
+    : graph_(std::move(graph)),
+      range_(std::move(range)),
+      card_kind_(placing.card_kind),
+      lowered_(lower(graph_, precision, placing.target)),
+      cache_(std::make_shared<Cache>(std::move(cached))),
+      backend_(open_backend(placing, cache_)),
+      constants_(load_constants(lowered_, *backend_, range_.usual)),
+      addresses_(addresses_of(constants_)) {
+  if (!range_.is_known) return;
+  for (const Sizes& sizes : {range_.usual, range_.least, range_.most}) {
+    if (std::ranges::find(variants_, sizes, &Variant::sizes) == variants_.end()) add_variant(sizes, true);
+  }
+}
+
+const LoadedSteps& CompiledModel::add_variant(const Sizes& sizes, bool may_tune) {
+  const Tuner tuner{lowered_, *cache_, card_kind_, may_tune ? backend_.get() : nullptr, addresses_};
+  LoadedSteps loaded{tuner.choose_steps(sizes)};
+  loaded.executables = backend_->load(loaded.steps);
+  return variants_.emplace_back(Variant{sizes, std::move(loaded)}).loaded;
+}
+
+const LoadedSteps& CompiledModel::variant_for(const Sizes& sizes, bool may_tune) {
+  const std::scoped_lock lock(mutex_);
+  const bool is_declared = range_.contains(sizes);
+  const Variant* nearest = nullptr;
+  for (const Variant& variant : variants_) {
+    const bool suits = is_declared ? range_.contains(variant.sizes)
+                                   : !may_tune || !lowered_.target.is_gpu() || in_one_class(variant.sizes, sizes);
+    if (suits && (nearest == nullptr || distance(variant.sizes, sizes) < distance(nearest->sizes, sizes))) {
+      nearest = &variant;
+    }
+  }
+  return nearest != nullptr ? nearest->loaded : add_variant(sizes, may_tune);
+}
+
+}  // namespace fusible

@@ -1,0 +1,90 @@
+#include "compile/describe.h"
+
+#include <algorithm>
+
+#include "kernels/work.h"
+#include "plan/schedule.h"
+#include "plan/signature.h"
+
+namespace fusible {
+namespace {
+
+std::string name_recurrence(const ops::Recurrence& op, int layer) {
+  const char* cell = op.states == 2 ? "lstm" : op.gates() == 3 ? "gru" : "rnn";
+  const char* direction = op.reversed.size() > 1 ? "both directions" : op.reversed[0] != 0 ? "reverse" : "forward";
+  return fmt::format("{} (layer {}, {})", cell, layer, direction);
+}
+
+std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
+  const Shape shape = evaluate(region.domain, sizes);
+  if (const auto* recurrence = region.as<anchor::Recurrence>()) return name_recurrence(recurrence->op, layers++);
+  if (region.as<anchor::PackRows>() != nullptr) return fmt::format("pack rows {}", to_string(shape));
+  if (region.as<anchor::Product>() == nullptr) return fmt::format("{} {}", kind_of(region), to_string(shape));
+  const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
+  const std::string batch = shape[0] == 1 ? "" : fmt::format(", {} times", shape[0]);
+  return fmt::format("product {} x {} x {}{}", shape[1], shape[2], depth, batch);
+}
+
+std::string precision_of(const Region& region) {
+  if (const auto operand = operand_of(region)) return std::string(name_of(*operand));
+  const DType dtype = region.stores[0].dtype;
+  if (dtype == DType::kF16) return "fp16";
+  return std::string(dtype == DType::kF32 ? "fp32" : short_name(dtype));
+}
+
+// A step is bound by the limit that explains at least half of its time.
+const char* bound_of(const Work& work, double predicted_us) {
+  if (2 * std::max(work.compute_us, work.memory_us) < predicted_us) return "latency";
+  return work.compute_us > work.memory_us ? "compute" : "memory";
+}
+
+std::size_t scratch_of(const Step& step, const Target& target, const Sizes& sizes) {
+  if (!target.is_gpu()) return 0;
+  const Kernel kernel = family_of(step.tactic).build(step.region, target, step.tactic);
+  const auto* generated = std::get_if<GeneratedKernel>(&kernel);
+  return generated != nullptr ? generated->scratch_bytes.evaluate(sizes) : LibraryProduct::kScratchBytes;
+}
+
+void count_weights(const LoweredModel& model, const Sizes& sizes, PlanReport& plan) {
+  const std::vector<bool> in_calls = model.buffers_in_calls();
+  for (std::size_t i = 0; i < model.buffers.size(); ++i) {
+    const Buffer& buffer = model.buffers[i];
+    if (buffer.is_constant() && in_calls[i]) plan.weight_bytes += static_cast<int64_t>(bytes_of(buffer, sizes));
+    if (buffer.role == Buffer::Role::kSource && is_float(buffer.dtype)) plan.parameters += buffer.source.count();
+  }
+}
+
+}  // namespace
+
+PlanReport describe(const LoweredModel& model, std::span<const Step> steps, const Sizes& sizes) {
+  PlanReport plan{.target = model.target.name};
+  std::vector<std::size_t> scratch;
+  for (int layers = 0; const Step& step : steps) {
+    const Region& region = step.region;
+    const Work work = count_work({region, model.target, sizes});
+    const double predicted_us = predict_us(step, model.target, sizes);
+    plan.steps.push_back({.name = name_step(region, sizes, layers),
+                          .kind = std::string(kind_of(region)),
+                          .signature = signature_of(region, sizes),
+                          .precision = precision_of(region),
+                          .kernel = step.tactic.to_string(),
+                          .sources = region.sources,
+                          .flops = work.flops,
+                          .bytes = work.bytes,
+                          .predicted_us = predicted_us,
+                          .bound = bound_of(work, predicted_us),
+                          .notes = region.notes});
+    plan.flops += work.flops;
+    plan.predicted_us += predicted_us;
+    scratch.push_back(scratch_of(step, model.target, sizes));
+  }
+  plan.workspace_bytes = static_cast<int64_t>(lay_out_arena(model.buffers, steps, scratch, sizes).bytes);
+  count_weights(model, sizes, plan);
+
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const auto& [source, reason] : model.removed) by_reason[reason].push_back(source);
+  for (auto& [reason, sources] : by_reason) plan.removed.push_back({reason, std::move(sources)});
+  return plan;
+}
+
+}  // namespace fusible

@@ -1,0 +1,58 @@
+#include "compile/lower.h"
+
+#include "passes/canonicalize.h"
+#include "passes/fuse.h"
+#include "passes/node_kinds.h"
+#include "passes/precision.h"
+
+namespace fusible {
+namespace {
+
+RemovalLog explain_removals(const Graph& imported, const FusedModel& model, RemovalLog log) {
+  const std::vector<bool> is_constant = find_constant_nodes(imported);
+  for (std::size_t i = 0; i < is_constant.size(); ++i) {
+    const Node& node = imported.nodes()[i];
+    const bool is_layout = is_view(node.op) || node.op.as<ops::Concat>() != nullptr;
+    const char* reason = is_constant[i] ? "it depends on constants alone, and is done once, at load"
+                         : is_layout    ? "it is a layout, which became the strides of its neighbours"
+                                        : "no output needs it";
+    for (const std::string& source : node.sources) log.emplace(source, reason);
+  }
+  for (const Region& region : model.regions) {
+    if (region.runs_at_load()) continue;
+    for (const std::string& source : region.sources) log.erase(source);
+  }
+  return log;
+}
+
+}  // namespace
+
+std::vector<bool> LoweredModel::buffers_in_calls() const {
+  std::vector<bool> used(buffers.size());
+  for (const std::vector<Decomposition>& decompositions : call_regions) {
+    for (const Access* access : decompositions[0][0].accesses()) {
+      if (access->buffer >= 0) used[access->buffer] = true;
+    }
+  }
+  return used;
+}
+
+LoweredModel lower(const Graph& graph, Precision precision, const Target& target) {
+  RemovalLog log;
+  FusedModel model = fuse(canonicalize(graph, log));
+  if (target.is_gpu()) prepare_operands(model, precision);
+
+  LoweredModel lowered{.target = target, .removed = explain_removals(graph, model, std::move(log))};
+  for (Region& region : model.regions) {
+    region.exact = precision == Precision::kStrict;
+    if (region.runs_at_load()) {
+      lowered.load_regions.push_back(region);
+    } else {
+      lowered.call_regions.push_back(decompose(region, target, model));
+    }
+  }
+  lowered.buffers = std::move(model.buffers);
+  return lowered;
+}
+
+}  // namespace fusible

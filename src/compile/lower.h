@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "plan/select.h"
+
+namespace fusible {
+
+/// A model after all passes, for any sizes. Only the choice of kernels is left.
+struct LoweredModel {
+  Target target;
+  std::vector<Buffer> buffers;
+  /// They compute the derived constants.
+  std::vector<Region> load_regions;
+  /// For each region that runs in a call, the ways to divide it.
+  std::vector<std::vector<Decomposition>> call_regions;
+  /// Why a node of the model is in no step of a call, by its name.
+  std::map<std::string, std::string> removed;
+
+  /// Whether a call reads the buffer or writes it.
+  std::vector<bool> buffers_in_calls() const;
+};
+
+LoweredModel lower(const Graph& graph, Precision precision, const Target& target);
+
+}  // namespace fusible

@@ -1,0 +1,140 @@
+#include "fusible/engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include <utility>
+
+#include "compile/describe.h"
+#include "engine/state.h"
+
+namespace fusible {
+namespace {
+
+constexpr std::array<std::string_view, 3> kPrecisionNames{"auto", "strict", "fast"};
+
+Context take_context(const Engine& engine) {
+  Engine::State& state = engine.state();
+  const std::scoped_lock lock(state.mutex);
+  if (state.idle_contexts.empty()) return Context(engine);
+  Context context = std::move(state.idle_contexts.back());
+  state.idle_contexts.pop_back();
+  return context;
+}
+
+}  // namespace
+
+std::string_view version() { return FUSIBLE_VERSION; }
+
+std::string_view name_of(Precision precision) { return kPrecisionNames.at(static_cast<std::size_t>(precision)); }
+
+Precision parse_precision(std::string_view name) {
+  const auto* found = std::ranges::find(kPrecisionNames, name);
+  require(found != kPrecisionNames.end(), "there is no precision '{}'; the precisions are {}", name,
+          fmt::join(kPrecisionNames, ", "));
+  return static_cast<Precision>(found - kPrecisionNames.begin());
+}
+
+std::vector<TensorInfo> describe_values(const Graph& graph, std::span<const NamedValue> values) {
+  std::vector<TensorInfo> infos;
+  for (const auto& [name, value] : values) {
+    const TensorType& type = graph.type(value);
+    TensorInfo& info = infos.emplace_back(TensorInfo{name, type.dtype, {}, to_string(type.shape, graph.symbols)});
+    for (const Dim& size : type.shape) info.shape.push_back(size.is_constant() ? size.value() : -1);
+  }
+  return infos;
+}
+
+std::vector<Tensor> order_inputs(std::span<const TensorInfo> expected, const NamedTensors& inputs) {
+  const auto names = expected | std::views::transform(&TensorInfo::name);
+  for (const std::string& name : std::views::keys(inputs)) {
+    require(std::ranges::find(names, name) != names.end(), "the model has no input '{}'; its inputs are '{}'", name,
+            fmt::join(names, "', '"));
+  }
+  std::vector<Tensor> ordered;
+  for (const TensorInfo& info : expected) {
+    const auto found = inputs.find(info.name);
+    require(found != inputs.end(), "input '{}' ({} {}) is missing", info.name, name_of(info.dtype), info.shape_text);
+    require(found->second.dtype == info.dtype, "input '{}' is {}, but the model takes {}", info.name,
+            name_of(found->second.dtype), name_of(info.dtype));
+    ordered.push_back(found->second);
+  }
+  return ordered;
+}
+
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
+Device Engine::device() const { return backend_of(*this).device(); }
+std::string Engine::device_name() const { return backend_of(*this).device_name(); }
+Context Engine::context() const { return Context(*this); }
+
+std::vector<Shape> Engine::complete_shapes(const NamedShapes& given) const {
+  return fusible::complete_shapes(state_->compiled->graph(), given, state_->compiled->range().usual);
+}
+
+PlanReport Engine::plan(const NamedShapes& shapes) const {
+  CompiledModel& compiled = *state_->compiled;
+  const Sizes sizes = solve_sizes(compiled.graph(), complete_shapes(shapes));
+  return describe(compiled.lowered(), compiled.variant_for(sizes).steps, sizes);
+}
+
+void Engine::save(const std::filesystem::path& path) const {
+  Model model = state_->settings;
+  model.graph = state_->compiled->graph();
+  model.cache = state_->compiled->cache().entries();
+  write_engine_file(path, model);
+}
+
+Tensor Engine::allocate(DType dtype, Shape shape) const {
+  const auto bytes = checked_multiply(element_count(shape), static_cast<int64_t>(size_of(dtype)));
+  std::shared_ptr<void> memory = backend_of(*this).allocate(bytes);
+  return {dtype, std::move(shape), memory.get(), device(), memory};
+}
+
+void Engine::copy(const Tensor& from, const Tensor& to, Stream stream) const {
+  require(from.dtype == to.dtype && from.shape == to.shape, "cannot copy {} {} to {} {}", name_of(from.dtype),
+          to_string(from.shape), name_of(to.dtype), to_string(to.shape));
+  for (const Device where : {from.device, to.device}) {
+    require(where == Device{} || where == device(), "a tensor is on {}, but the engine is on {}", name_of(where),
+            name_of(device()));
+  }
+  backend_of(*this).copy(to.data, from.data, from.bytes(), stream);
+}
+
+NamedTensors Engine::run(const NamedTensors& inputs) const {
+  std::vector<Tensor> arguments = order_inputs(state_->inputs, inputs);
+  std::vector<Shape> shapes;
+  for (const Tensor& argument : arguments) shapes.push_back(argument.shape);
+  Context context = take_context(*this);
+
+  std::vector<Tensor> results;
+  std::vector<void*> targets;
+  for (const Shape& shape : context.prepare(shapes)) {
+    targets.push_back(results.emplace_back(allocate(state_->outputs[results.size()].dtype, shape)).data);
+  }
+  std::vector<const void*> sources;
+  for (Tensor& argument : arguments) {
+    if (argument.device != device()) {
+      const Tensor given = std::exchange(argument, allocate(argument.dtype, argument.shape));
+      copy(given, argument);
+    }
+    sources.push_back(argument.data);
+  }
+  context.enqueue(sources, targets);
+
+  NamedTensors outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    Tensor& output = outputs[state_->outputs[i].name] = results[i];
+    if (output.device == Device{}) continue;
+    output = Tensor::allocate(output.dtype, output.shape);
+    copy(results[i], output);
+  }
+  context.synchronize();
+  const std::scoped_lock lock(state_->mutex);
+  state_->idle_contexts.push_back(std::move(context));
+  return outputs;
+}
+
+}  // namespace fusible

@@ -1,0 +1,96 @@
+// The calls that start from a file.
+#include "compile/describe.h"
+#include "compile/tuner.h"
+#include "engine/state.h"
+#include "onnx/import.h"
+#include "ops/reference.h"
+#include "plan/targets.h"
+
+namespace fusible {
+namespace {
+
+namespace fs = std::filesystem;
+
+void tell(const std::function<void(std::string_view)>& listener, std::string_view line) {
+  if (listener) listener(line);
+}
+
+Model read_model(const fs::path& path, const Options& options) {
+  Model model = is_engine_file(path) ? read_engine_file(path) : Model{onnx::import_model(path, options.warn)};
+  model.precision = options.precision.value_or(model.precision);
+  if (!options.shapes.empty()) model.shapes = options.shapes;
+  return model;
+}
+
+Engine make_engine(Model model, const Options& options) {
+  SizeRange range = solve_range(model.graph, model.shapes);
+  const Placing placing = place(options.device, options.target, model.target);
+  require(model.built_on.empty() || placing.why_not_gpu.empty(),
+          "this engine was built on a GPU, and none can be used here: {}. To run it on the CPU, ask for the device cpu",
+          placing.why_not_gpu);
+  tell(options.progress, fmt::format("compiling for {} on {}{}", placing.target.name, name_of(placing.device),
+                                     placing.why_not_gpu.empty() ? "" : " (" + placing.why_not_gpu + ")"));
+
+  const bool carries_code = !model.cache.empty();
+  auto state = std::make_shared<Engine::State>();
+  state->inputs = describe_values(model.graph, model.graph.inputs);
+  state->outputs = describe_values(model.graph, model.graph.outputs);
+  state->compiled = std::make_shared<CompiledModel>(std::move(model.graph), model.precision, std::move(range), placing,
+                                                    std::move(model.cache));
+  if (carries_code && state->compiled->cache().carried_misses() > 0) {
+    tell(options.warn,
+         "the engine's kernels were made for another GPU, release or setting, and have been rebuilt; save it again to "
+         "load it faster");
+  }
+  state->settings = {.precision = model.precision,
+                     .shapes = std::move(model.shapes),
+                     .target = options.target.empty() ? model.target : options.target,
+                     .built_on = placing.card_kind};
+  return Engine(std::move(state));
+}
+
+// The target that `make_engine` would take, or did take. Where one is known, no GPU is asked.
+Placing place_for_plan(const Model& model, const Options& options) {
+  std::string name = options.target;
+  if (name.empty() && options.device == "auto" && !model.built_on.empty()) {
+    name = model.target.empty() || model.target == "cpu" ? model.built_on : model.target;
+  }
+  if (name.empty()) return place(options.device, {}, model.target);
+  return {.target = find_target(name), .card_kind = model.built_on};
+}
+
+}  // namespace
+
+Engine compile(const fs::path& model, const Options& options) {
+  return make_engine(read_model(model, options), options);
+}
+
+Engine load(const fs::path& engine, const Options& options) {
+  require(is_engine_file(engine), "{} is not a fusible engine; an ONNX file must be compiled, not loaded",
+          engine.string());
+  return compile(engine, options);
+}
+
+PlanReport explain(const fs::path& path, const Options& options) {
+  Model model = read_model(path, options);
+  const Sizes sizes =
+      solve_sizes(model.graph, complete_shapes(model.graph, {}, solve_range(model.graph, model.shapes).usual));
+  const Placing placing = place_for_plan(model, options);
+  const LoweredModel lowered = lower(model.graph, model.precision, placing.target);
+  Cache cache(std::move(model.cache));
+  return describe(lowered, Tuner{lowered, cache, placing.card_kind}.choose_steps(sizes), sizes);
+}
+
+NamedTensors evaluate_reference(const fs::path& model, const NamedTensors& inputs) {
+  const Graph graph = read_model(model, {}).graph;
+  const std::vector<Tensor> arguments = order_inputs(describe_values(graph, graph.inputs), inputs);
+  for (const Tensor& argument : arguments) {
+    require(argument.device == Device{}, "the reference takes inputs on the host, not on {}", name_of(argument.device));
+  }
+  const std::vector<Tensor> results = evaluate_graph(graph, arguments);
+  NamedTensors outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) outputs[graph.outputs[i].name] = results[i];
+  return outputs;
+}
+
+}  // namespace fusible

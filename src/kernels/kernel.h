@@ -1,0 +1,57 @@
+// What a family hands to the CUDA back end. It is plain data, for any sizes.
+#pragma once
+
+#include <array>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/dim.h"
+
+namespace fusible {
+
+/// A stack of matrices that the copy engine reads in boxes of 128 bytes by `box_rows`, swizzled for `wgmma`.
+struct TensorMap {
+  static constexpr int kScratch = -1;
+  /// Its place in `Region::accesses()`, or the start of the scratch memory.
+  int access = kScratch;
+  DType dtype = DType::kF16;
+  /// Columns, rows and matrices.
+  std::array<Dim, 3> sizes;
+  /// Of rows and of matrices, in elements.
+  std::array<Dim, 2> strides;
+  int box_rows = 0;
+};
+
+/// Source that defines `kKernelName`. It takes the `Arguments` of common/arguments.cuh, and then the tensor maps.
+struct GeneratedKernel {
+  static constexpr const char* kKernelName = "fusible_kernel";
+  std::string source;
+  int threads = 0;
+  /// No launch is made where this is 0.
+  Dim blocks = 0;
+  int shared_bytes = 0;
+  int cluster = 1;
+  /// Whether its blocks wait for each other, and so must all be resident.
+  bool cooperative = false;
+  /// Whether it may start before the kernel ahead of it ends.
+  bool overlaps = false;
+  Dim scratch_bytes = 0;
+  std::vector<TensorMap> maps{};
+};
+
+/// A cuBLASLt call on accesses 0, 1 and 2: out[batch, m, n] = a[batch, m, :] . b[batch, n, :], with float32 sums.
+struct LibraryProduct {
+  struct Matrix {
+    DType dtype = DType::kF32;
+    Dim row_stride, batch_stride;
+  };
+  /// Room for split sums. It is what cuBLAS asks for before Hopper.
+  static constexpr std::size_t kScratchBytes = std::size_t{4} << 20;
+  Dim batch, m, n, k;
+  Matrix a, b, out;
+};
+
+using Kernel = std::variant<GeneratedKernel, LibraryProduct>;
+
+}  // namespace fusible

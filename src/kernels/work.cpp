@@ -1,0 +1,56 @@
+#include "kernels/work.h"
+
+#include <algorithm>
+
+namespace fusible {
+namespace {
+
+double count_flops(const Problem& problem) {
+  const Region& region = problem.region;
+  double elements = 1;
+  for (const Dim& size : region.domain) elements *= problem.at(size);
+  if (region.as<anchor::Product>() != nullptr) {
+    return 2 * elements * problem.at(size_of(region.operands[0].view.axes.back()));
+  }
+  if (const auto* recurrence = region.as<anchor::Recurrence>()) {
+    return 2 * elements * problem.at(region.domain.back() * recurrence->op.gates());
+  }
+  const auto is_arithmetic = [](const Instruction& instruction) { return instruction.opcode > Opcode::kCast; };
+  return elements * static_cast<double>(std::ranges::count_if(region.program.instructions(), is_arithmetic));
+}
+
+double count_bytes(const Problem& problem, const Access& access) {
+  if (access.buffer < 0) return 0;
+  // The rows that a gather picks look like one repeated row in its view.
+  const bool is_gathered = problem.region.as<anchor::Gather>() != nullptr && &access == problem.region.operands.data();
+  auto bytes = static_cast<double>(size_of(access.dtype));
+  for (const Factor& factor : merge_axes(access.view.axes)) {
+    if (is_gathered || problem.at(factor.stride) != 0 || problem.at(factor.size) == 0) bytes *= problem.at(factor.size);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::optional<Operand> operand_of(const Region& region) {
+  if (const auto* product = region.as<anchor::Product>()) return product->operand;
+  if (const auto* recurrence = region.as<anchor::Recurrence>()) return recurrence->operand;
+  return std::nullopt;
+}
+
+double flops_per_clock(const Target& target, Operand operand) {
+  if (operand == Operand::kFp32) return target.float_flops;
+  return operand == Operand::kTf32 ? target.tensor_flops / 2 : target.tensor_flops;
+}
+
+Work count_work(const Problem& problem) {
+  const Target& target = problem.target;
+  Work work{.flops = count_flops(problem)};
+  for (const Access* access : problem.region.accesses()) work.bytes += count_bytes(problem, *access);
+  const double rate = flops_per_clock(target, operand_of(problem.region).value_or(Operand::kFp32));
+  work.compute_us = work.flops / (rate * target.multiprocessors * target.clocks_per_us);
+  work.memory_us = work.bytes / target.memory_bytes_per_us;
+  return work;
+}
+
+}  // namespace fusible

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "plan/backend.h"
+
+namespace fusible {
+
+std::size_t bytes_of(const Buffer& buffer, const Sizes& sizes);
+
+/// The message for a region that has set the fault signal.
+std::string describe_fault(const Region& region);
+
+/// Where the temporary buffers of some steps, and each step's scratch memory, lie in one arena.
+struct ArenaLayout {
+  std::map<int, std::size_t> buffers;
+  std::vector<std::size_t> scratch;
+  std::size_t bytes = 0;
+};
+
+/// Lays out the buffers that are temporary and for which `given` holds no address.
+ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step> steps,
+                          std::span<const std::size_t> scratch_bytes, const Sizes& sizes,
+                          std::span<void* const> given = {});
+
+/// Steps and the code that runs them.
+struct LoadedSteps {
+  std::vector<Step> steps;
+  std::vector<std::shared_ptr<Executable>> executables;
+};
+
+/// Steps at known sizes, with their memory planned. One thread uses it at a time.
+class Schedule {
+ public:
+  /// `given` has an entry for each buffer; temporary buffers that have none go into the arena.
+  Schedule(Backend& backend, const LoadedSteps& loaded, std::span<const Buffer> buffers, std::span<void* const> given,
+           const Sizes& sizes, Signals signals);
+
+  std::size_t arena_bytes() const { return arena_bytes_; }
+  /// `given` must cover the same buffers as before, but their addresses may have changed.
+  void enqueue(std::span<void* const> given, void* arena, Stream stream);
+
+ private:
+  struct Pointer {
+    static constexpr int kArena = -1;
+    void** place;
+    int buffer;
+    std::ptrdiff_t offset;
+  };
+
+  std::size_t arena_bytes_ = 0;
+  std::vector<Addresses> addresses_;
+  std::vector<Pointer> pointers_;
+  std::unique_ptr<Sequence> sequence_;
+};
+
+}  // namespace fusible

@@ -1,0 +1,111 @@
+#include "plan/select.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/work.h"
+
+namespace fusible {
+namespace {
+
+// Each one costs a compilation and a few runs.
+constexpr std::size_t kMostAlternatives = 8;
+constexpr int kMostOfOneFamily = 6;
+// How far off the cost model may be.
+constexpr double kSlowestWorthTiming = 1.6;
+
+Decomposition split_off_program(const Region& product, FusedModel& model) {
+  const Access sums = model.allocate(Buffer::Role::kTemporary, DType::kF32, product.domain);
+  Region bare = product;
+  bare.program = Program::identity(DType::kF32);
+  bare.loads = {};
+  bare.stores = {sums};
+  Region rest = product;
+  rest.anchor = anchor::None{};
+  rest.operands = {};
+  rest.loads.insert(rest.loads.begin(), sums);
+  rest.notes = {"not fused into the product: the library's product and this step are faster together"};
+  return {bare, rest};
+}
+
+struct Ranked {
+  Tactic tactic;
+  double predicted_us = 0;
+};
+
+// Adds to `notes` why the other families cannot run it.
+std::vector<Ranked> rank_tactics(const Problem& problem, std::vector<std::string>& notes) {
+  if (!problem.target.is_gpu()) return {{{"cpu"}}};
+  std::vector<Ranked> ranked;
+  for (const Family* family : all_families()) {
+    if (!family->serves(problem.region.anchor)) continue;
+    if (const auto reason = family->refusal(problem.region, problem.target)) {
+      notes.push_back(fmt::format("not {}: {}", family->name(), *reason));
+      continue;
+    }
+    for (Tactic::Settings& settings : family->candidates(problem)) {
+      const Tactic tactic{std::string(family->name()), std::move(settings)};
+      ranked.push_back({tactic, family->predict_us(problem, tactic)});
+    }
+  }
+  ensure(!ranked.empty(), "no kernel family runs a region");
+  std::ranges::stable_sort(ranked, {}, &Ranked::predicted_us);
+  std::map<std::string, int> seen;
+  std::erase_if(ranked, [&](const Ranked& entry) { return ++seen[entry.tactic.family] > kMostOfOneFamily; });
+  return ranked;
+}
+
+}  // namespace
+
+std::vector<Decomposition> decompose(const Region& region, const Target& target, FusedModel& model) {
+  std::vector<Decomposition> decompositions{{region}};
+  if (target.is_gpu() && region.as<anchor::Product>() != nullptr) {
+    decompositions.push_back(split_off_program(region, model));
+  }
+  return decompositions;
+}
+
+std::string Alternative::to_string() const {
+  std::string text;
+  for (const Step& step : steps) text += (text.empty() ? "" : ", then ") + step.tactic.to_string();
+  return text;
+}
+
+double predict_us(const Step& step, const Target& target, const Sizes& sizes) {
+  const Problem problem{step.region, target, sizes};
+  if (!target.is_gpu()) {
+    const Work work = count_work(problem);
+    return std::max(work.compute_us, work.memory_us);
+  }
+  const double launch_us = target.has_dependent_launch() ? 0.7 : 1.2;
+  return launch_us + family_of(step.tactic).predict_us(problem, step.tactic);
+}
+
+std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decompositions, const Target& target,
+                                           const Sizes& sizes) {
+  std::vector<Alternative> alternatives;
+  for (const Decomposition& regions : decompositions) {
+    // Only the first region of a decomposition has a choice worth timing.
+    std::vector<Step> steps;
+    std::vector<Ranked> choices;
+    for (Region region : regions) {
+      const std::vector<Ranked> ranked = rank_tactics({region, target, sizes}, region.notes);
+      if (steps.empty()) choices = ranked;
+      steps.push_back({std::move(region), ranked[0].tactic});
+    }
+    for (const Ranked& choice : choices) {
+      // A generated kernel gains nothing from running apart from its program.
+      if (steps.size() > 1 && !family_of(choice.tactic).is_library()) continue;
+      steps[0].tactic = choice.tactic;
+      Alternative& alternative = alternatives.emplace_back(Alternative{steps});
+      for (const Step& step : steps) alternative.predicted_us += predict_us(step, target, sizes);
+    }
+  }
+  std::ranges::stable_sort(alternatives, {}, &Alternative::predicted_us);
+  const double limit = kSlowestWorthTiming * alternatives[0].predicted_us;
+  std::erase_if(alternatives, [&](const Alternative& alternative) { return alternative.predicted_us > limit; });
+  alternatives.resize(std::min(alternatives.size(), kMostAlternatives));
+  return alternatives;
+}
+
+}  // namespace fusible
