@@ -4,12 +4,10 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "engine/state.h"
 #include "plan/backend.h"
 
 namespace fusible {
-
-Backend& backend_of(const Engine& engine);
-
 namespace {
 
 using Clock = std::chrono::steady_clock;
