@@ -8,7 +8,7 @@ import torch
 from onnx import helper, numpy_helper
 
 FEATURES = 13
-OUTPUTS = ("output", "h_out", "c_out")
+OUTPUTS = ["output", "h_out", "c_out"]
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 
 
