@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
@@ -21,13 +22,19 @@ def _is_framework_tensor(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works this out in Python each time, which takes longer than a small model runs."""
+    return dtype.name
+
+
 def _borrow_numpy(value: Any) -> Buffer:
     array = np.asarray(value)
     if array.dtype.hasobject:
         raise Error(f"a {type(value).__name__} is not an array of numbers")
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     array = np.require(array, native, ["C_CONTIGUOUS", "ALIGNED"])
-    return Buffer.from_bytes(array.reshape(-1).view(np.uint8), native.name, array.shape)
+    return Buffer.from_bytes(array.reshape(-1).view(np.uint8), _name_of(native), array.shape)
 
 
 def borrow(name: str, value: Any) -> Buffer:
