@@ -1,6 +1,7 @@
 #include "base/tensor.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -19,12 +20,16 @@ int64_t element_count(std::span<const int64_t> shape) {
 std::string to_string(std::span<const int64_t> shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
 std::shared_ptr<void> allocate_host(std::size_t bytes) {
-  constexpr int64_t kAlignment = 64;
+  constexpr std::size_t kCacheLine = 64;
+  constexpr std::size_t kHugePage = 2 << 20;
   static const std::size_t kInstalled = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   require(bytes <= kInstalled, "a tensor of {} bytes is larger than this machine's memory ({} bytes)", bytes,
           kInstalled);
-  void* memory = std::aligned_alloc(kAlignment, round_up(static_cast<int64_t>(bytes) + 1, kAlignment));
+  const std::size_t alignment = bytes < kHugePage ? kCacheLine : kHugePage;
+  void* memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
   require(memory != nullptr, "out of host memory, asking for {} bytes", bytes);
+  // Large tensors then cost fewer page faults and address translations. It is only advice, and may be refused.
+  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
   return {memory, std::free};
 }
 
