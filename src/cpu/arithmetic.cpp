@@ -55,7 +55,6 @@ Loop find_typed_loop(Opcode opcode) {
 template <std::floating_point T>
 Loop find_typed_loop(Opcode opcode) {
   using enum Opcode;
-  constexpr bool kSingle = std::same_as<T, float>;
   // clang-format off
   switch (opcode) {
     case kDivide: return loop_of<T, T, T>(std::divides());
@@ -66,17 +65,16 @@ Loop find_typed_loop(Opcode opcode) {
     case kCeil: return loop_of<T, T>([](T a) { return std::ceil(a); });
     case kRound: return loop_of<T, T>([](T a) { return std::rint(a); });
     case kSqrt: return loop_of<T, T>([](T a) { return std::sqrt(a); });
-    case kExp: return kSingle ? kernels().exp : loop_of<T, T>([](T a) { return std::exp(a); });
+    case kExp: return loop_of<T, T>([](T a) { return std::exp(a); });
     case kExpm1: return loop_of<T, T>([](T a) { return std::expm1(a); });
     case kLog: return loop_of<T, T>([](T a) { return std::log(a); });
     case kSin: return loop_of<T, T>([](T a) { return std::sin(a); });
     case kCos: return loop_of<T, T>([](T a) { return std::cos(a); });
     case kErf: return loop_of<T, T>([](T a) { return std::erf(a); });
-    case kTanh: return kSingle ? kernels().tanh : loop_of<T, T>([](T a) { return std::tanh(a); });
-    case kSigmoid: return kSingle ? kernels().sigmoid : loop_of<T, T>([](T a) { return 1 / (1 + std::exp(-a)); });
+    case kTanh: return loop_of<T, T>([](T a) { return std::tanh(a); });
+    case kSigmoid: return loop_of<T, T>([](T a) { return 1 / (1 + std::exp(-a)); });
     case kSoftplus: return loop_of<T, T>([](T a) { return std::max(a, T{0}) + std::log1p(std::exp(-std::abs(a))); });
-    // Rounded once, so that a state that a gate of 1 keeps does not drift.
-    case kLerp: return loop_of<T, T, T, T>([](double a, double b, double t) { return a + t * (b - a); });
+    case kLerp: return loop_of<T, T, T, T>([](T a, T b, T t) { return a + t * (b - a); });
     default: bug("a float op has no loop");
   }
   // clang-format on
@@ -102,6 +100,26 @@ Loop find_loop(Opcode opcode) {
   // clang-format on
 }
 
+// Null where there is none.
+Loop find_float32_kernel(Opcode opcode) {
+  using enum Opcode;
+  // clang-format off
+  switch (opcode) {
+    case kAdd: return kernels().add;
+    case kSubtract: return kernels().subtract;
+    case kMultiply: return kernels().times;
+    case kDivide: return kernels().divide;
+    case kMin: return kernels().minimum;
+    case kMax: return kernels().maximum;
+    case kLerp: return kernels().lerp;
+    case kExp: return kernels().exp;
+    case kTanh: return kernels().tanh;
+    case kSigmoid: return kernels().sigmoid;
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
 template <class To, class From>
 To convert_element(From value) {
   if constexpr (!std::is_arithmetic_v<From>) {
@@ -123,6 +141,7 @@ Loop conversion_loop() {
 }  // namespace
 
 Loop find_loop(Opcode opcode, DType dtype) {
+  if (const Loop kernel = dtype == DType::kF32 ? find_float32_kernel(opcode) : nullptr) return kernel;
   return visit_element_type(dtype, [&]<class T>(T) -> Loop {
     if constexpr (std::is_arithmetic_v<T>) return find_loop<T>(opcode);
     bug("a tile holds 16-bit floats");

@@ -3,9 +3,6 @@
 namespace fusible::cpu {
 namespace {
 
-// A cache line more than a tile, so that registers do not all fall into the same cache sets.
-constexpr std::size_t kRegisterPitch = kTileBytes + 64;
-
 // A result's register is used again after its last reader, so long programs stay in the cache.
 class Lowering {
  public:
@@ -18,7 +15,13 @@ class Lowering {
 
   TileCode lower() && {
     for (const Instruction& instruction : program_.instructions()) {
-      values_.push_back({lower(instruction), held_as(instruction.dtype)});
+      // An output may be aimed at the caller's memory, so no other value shares its register.
+      const bool is_output = std::ranges::count(program_.outputs(), std::ssize(values_)) > 0;
+      values_.push_back({lower(instruction), held_as(instruction.dtype), !instruction.operands.empty()});
+      if (is_output && values_.back().is_computed) {
+        free_.push_back(values_.back().reg);
+        values_.back().reg = code_.operations.back().result = code_.registers++;
+      }
       for (const int operand : instruction.operands) release(operand);
     }
     for (const int output : program_.outputs()) code_.outputs.push_back(values_[output]);
@@ -62,8 +65,7 @@ class Lowering {
 
   // Inputs and constants keep their registers: they are filled before the first operation.
   void release(int value) {
-    const bool is_computed = !program_.instructions()[value].operands.empty();
-    if (--readers_[value] == 0 && is_computed) free_.push_back(values_[value].reg);
+    if (--readers_[value] == 0 && values_[value].is_computed) free_.push_back(values_[value].reg);
   }
 
   const Program& program_;
@@ -84,8 +86,6 @@ Interpreter::Interpreter(const TileCode& code)
     read({element.data, element.dtype}, Line(std::array{Line::Run{kTile, 0}}), 0, kTile, {room(reg), element.dtype});
   }
 }
-
-void* Interpreter::room(int reg) const { return static_cast<std::byte*>(memory_.get()) + reg * kRegisterPitch; }
 
 void Interpreter::compute(int64_t count) const {
   for (const auto& [loop, operands, result] : code_.operations) {

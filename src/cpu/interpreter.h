@@ -15,6 +15,7 @@ struct TileCode {
   struct Value {
     int reg;
     DType dtype;
+    bool is_computed = false;
   };
   struct Input {
     int index;
@@ -57,11 +58,21 @@ class Interpreter {
     compute(count);
   }
 
+  /// Asks for an output to be computed at `address`, or in the interpreter's own memory if that is null. It saves a
+  /// copy, but `output` has the last word: an input or a constant stays where it is.
+  void aim(std::size_t output, void* address) {
+    const TileCode::Value& value = code_.outputs[output];
+    if (value.is_computed) tiles_[value.reg] = address != nullptr ? address : room(value.reg);
+  }
+
   /// Valid until the next run.
   Pointer output(std::size_t i) const { return {tiles_[code_.outputs[i].reg], code_.outputs[i].dtype}; }
 
  private:
-  void* room(int reg) const;
+  // A cache line more than a tile, so that registers do not all fall into the same cache sets.
+  static constexpr std::size_t kRegisterPitch = kTileBytes + 64;
+
+  void* room(int reg) const { return static_cast<std::byte*>(memory_.get()) + reg * kRegisterPitch; }
   void compute(int64_t count) const;
 
   const TileCode& code_;

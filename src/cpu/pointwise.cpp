@@ -22,12 +22,13 @@ class PointwiseLaunch : public HostLaunch {
  public:
   PointwiseLaunch(std::shared_ptr<const Prepared> prepared, const Sizes& sizes)
       : prepared_(std::move(prepared)),
-        epilogue_(prepared_->region, sizes),
+        epilogue_(prepared_->region, prepared_->code, sizes),
         elements_(element_count(evaluate(prepared_->region.domain, sizes))) {}
 
   Outcome run(const Addresses& addresses) final {
     const Memory memory(prepared_->region, addresses);
     const int threads = threads_for(static_cast<double>(elements_) * prepared_->code.cycles());
+    epilogue_.prepare(memory);
     outcome_ = Outcome::kDone;
     share_tasks(ceil_div(elements_, kTaskElements), threads, [&](Tasks& tasks) {
       Interpreter interpreter(prepared_->code);

@@ -9,8 +9,8 @@ namespace fusible::cpu {
 namespace {
 
 // A block's sums and its rows of a stay in the second-level cache.
-constexpr int64_t kBlockRows = 72;
-constexpr int64_t kBlockColumns = kTile;
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kBlockColumns = 256;
 // Narrower blocks spend their time reading a again. It is a multiple of every panel width.
 constexpr int64_t kLeastBlockColumns = 64;
 // With several for each thread, all finish at about the same time.
@@ -57,7 +57,7 @@ class ProductLaunch final : public HostLaunch {
         a_(prepared->region.operands[0].view.axes, sizes),
         b_(view_of(prepared->region.operands[1], sizes),
            prepared->region.operands[1].is_constant ? &prepared->store : nullptr),
-        epilogue_(prepared->region, sizes) {}
+        epilogue_(prepared->region, prepared->code, sizes) {}
 
   std::size_t scratch_bytes() const override { return b_.scratch_bytes(); }
 
@@ -66,6 +66,7 @@ class ProductLaunch final : public HostLaunch {
     if (elements == 0) return Outcome::kDone;
     const Memory memory(prepared_->region, addresses);
     b_.prepare(memory.operand(1), memory.scratch());
+    epilogue_.prepare(memory);
     Blocking blocking{domain_[0], domain_[1], domain_[2]};
     const double cycles = product_cycles(blocking.rows, blocking.matrices * blocking.columns, b_.depth());
     const int threads = threads_for(cycles + static_cast<double>(elements) * prepared_->code.cycles());
@@ -90,9 +91,11 @@ class ProductLaunch final : public HostLaunch {
       if (std::exchange(rows_in_a, row) != row && depth > 0) {
         a = read_or_borrow(memory.operand(0), a_, row * depth, block.rows * depth, {room.data});
       }
+      const int64_t first = row * blocking.columns + block.first_column;
       b_.multiply(static_cast<const float*>(a), block.rows, block.matrix, block.first_column, block.columns,
-                  sums.as<float>(), block.columns);
-      finish(interpreter, memory, row * blocking.columns + block.first_column, block, sums.as<float>());
+                  sums.as<float>(), block.columns,
+                  hint_at(memory.store(0), epilogue_.store_line(0), first, blocking.columns));
+      finish(interpreter, memory, first, block, sums.as<float>());
     }
   }
 

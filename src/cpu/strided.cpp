@@ -27,9 +27,9 @@ void visit_bytes(DType dtype, Visit&& visit) {
 }
 
 template <class T>
-void copy_run(const T* from, int64_t from_stride, T* __restrict to, int64_t to_stride, int64_t count) {
+void copy_run(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t count) {
   if (from_stride == 1 && to_stride == 1) {
-    std::memcpy(to, from, count * sizeof(T));
+    if (to != from) std::memcpy(to, from, count * sizeof(T));
   } else if (from_stride == 0 && to_stride == 1) {
     for (int64_t i = 0; i < count; ++i) std::memcpy(to + i, from, sizeof(T));
   } else {
@@ -101,11 +101,14 @@ void write(Pointer to, const Line& line, int64_t first, int64_t count, Pointer f
   }
 }
 
-void* read_or_borrow(Pointer from, const Line& line, int64_t first, int64_t count, Pointer to) {
+void* find_dense(Pointer start, const Line& line, int64_t first, int64_t count, DType dtype) {
   const auto [size, stride] = line.factors().back();
-  if (from.dtype == to.dtype && stride == 1 && first % size + count <= size) {
-    return (from + line.offset_of(first)).address;
-  }
+  const bool is_dense = start.dtype == dtype && stride == 1 && first % size + count <= size;
+  return is_dense ? (start + line.offset_of(first)).address : nullptr;
+}
+
+void* read_or_borrow(Pointer from, const Line& line, int64_t first, int64_t count, Pointer to) {
+  if (void* dense = find_dense(from, line, first, count, to.dtype)) return dense;
   read(from, line, first, count, to);
   return to.address;
 }

@@ -47,9 +47,10 @@ class Line {
   /// `visit(elements before the run, its offset, its size)`.
   template <class Visit>
   void for_each_run(int64_t first, int64_t count, Visit&& visit) const {
+    if (factors_.size() == 1 && count > 0) return visit(int64_t{0}, first * inner_stride(), count);
     const int64_t inner = factors_.back().size;
-    const Run outer = factors_.size() > 1 ? factors_[factors_.size() - 2] : Run{1, 0};
     for (int64_t done = 0; done < count;) {
+      const Run outer = factors_[factors_.size() - 2];
       int64_t skipped = (first + done) % inner;
       int64_t offset = offset_of(first + done - skipped);
       // Along the next factor, short runs cost no division.
@@ -84,8 +85,10 @@ struct Pointer {
 void convert(Pointer from, Pointer to, int64_t count);
 /// Copies `count` elements of the line, from `first` on, into the dense array `to`, and converts them to its type.
 void read(Pointer from, const Line& line, int64_t first, int64_t count, Pointer to);
-/// The inverse of `read`.
+/// The inverse of `read`. Elements that are already in their place cost nothing.
 void write(Pointer to, const Line& line, int64_t first, int64_t count, Pointer from);
+/// The address of those elements if they are dense and of this type, else null.
+void* find_dense(Pointer start, const Line& line, int64_t first, int64_t count, DType dtype);
 /// As `read`, but returns the elements where they are if they are already dense and of the right type.
 void* read_or_borrow(Pointer from, const Line& line, int64_t first, int64_t count, Pointer to);
 /// to[i] = from[offsets[i]], for at most a tile.

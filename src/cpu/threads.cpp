@@ -19,6 +19,8 @@ constexpr int kMostThreads = 1024;
 constexpr double kLeastCyclesPerThread = 100'000;
 // Workers tend to finish together, sooner than a sleeping caller could be woken.
 constexpr std::chrono::microseconds kSpinTime{200};
+// A few microseconds. A longer wait may be for a thread that needs this core.
+constexpr int kPollsBeforeYield = 20'000;
 
 int configured_threads() {
   const char* setting = std::getenv("FUSIBLE_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): fusible never sets it.
@@ -87,6 +89,51 @@ class Team {
   std::exception_ptr failure_;
 };
 
+class Rounds {
+ public:
+  Rounds(std::int64_t rounds, int parts) : rounds_(rounds), parts_(parts), started_(parts) {}
+
+  void join(int own_part, const std::function<void(std::int64_t, int)>& work) {
+    for (std::int64_t round = 0; round < rounds_; round = wait_for_end_of(round)) {
+      for (int i = 0; i < parts_; ++i) {
+        const int part = (own_part + i) % parts_;
+        std::atomic<std::int64_t>& started = started_[part].value;
+        std::int64_t expected = round;
+        if (started != round || !started.compare_exchange_strong(expected, round + 1)) continue;
+        work(round, part);
+        ++finished_.value;
+      }
+    }
+  }
+
+  // So that no thread waits for a part that failed.
+  void abandon() { finished_.value += rounds_ * parts_; }
+
+ private:
+  // Each has a cache line to itself.
+  struct alignas(64) Counter {
+    std::atomic<std::int64_t> value = 0;
+  };
+
+  // Returns the round that is then running.
+  std::int64_t wait_for_end_of(std::int64_t round) const {
+    for (int polls = 0; finished_.value < (round + 1) * parts_;) {
+      if (polls < kPollsBeforeYield) {
+        ++polls;
+      } else {
+        std::this_thread::yield();
+      }
+    }
+    return finished_.value / parts_;
+  }
+
+  std::int64_t rounds_;
+  int parts_;
+  // How many rounds of each part.
+  std::vector<Counter> started_;
+  Counter finished_;
+};
+
 }  // namespace
 
 int threads_for(double cycles) {
@@ -104,6 +151,22 @@ void share_tasks(std::int64_t count, int threads, const std::function<void(Tasks
   for (int i = 0; i < helpers; ++i) pool().Schedule([team] { team->join(); });
   team->join();
   team->wait();
+}
+
+void run_rounds(std::int64_t rounds, int parts, const std::function<void(std::int64_t, int)>& work) {
+  if (parts == 1) {
+    for (std::int64_t round = 0; round < rounds; ++round) work(round, 0);
+    return;
+  }
+  Rounds shared(rounds, parts);
+  share_tasks(parts, parts, [&](Tasks& own_parts) {
+    try {
+      if (const auto part = own_parts.next()) shared.join(static_cast<int>(*part), work);
+    } catch (...) {
+      shared.abandon();
+      throw;
+    }
+  });
 }
 
 }  // namespace fusible::cpu

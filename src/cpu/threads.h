@@ -31,4 +31,9 @@ int threads_for(double cycles);
 /// It does not wait for a thread that has not started, so a busy pool only costs speed.
 void share_tasks(std::int64_t count, int threads, const std::function<void(Tasks&)>& worker);
 
+/// Calls `work(round, part)` for every part of every round, with a thread for each part. A round starts when the one
+/// before has ended, which costs far less than a call of `share_tasks`. A part stays on its thread, and so in that
+/// core's cache, unless the thread is late: then another does it.
+void run_rounds(std::int64_t rounds, int parts, const std::function<void(std::int64_t round, int part)>& work);
+
 }  // namespace fusible::cpu

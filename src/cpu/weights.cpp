@@ -2,7 +2,6 @@
 
 #include <ranges>
 
-#include "cpu/simd/kernels.h"
 #include "cpu/threads.h"
 
 namespace fusible::cpu {
@@ -30,9 +29,9 @@ Line places_without_repeats(const Line& line) {
 }  // namespace
 
 Weights::Weights(const WeightsView& view, WeightsStore* store)
-    : view_{without_repeats(view.matrices), view.columns, view.depth},
+    : view_{without_repeats(view.matrices), view.columns, view.depth, view.interleaved},
       places_(places_without_repeats(view.matrices)),
-      panels_(ceil_div(view.columns.size(), kernels().panel_width)),
+      panels_(ceil_div(view.column_count(), kernels().panel_width)),
       store_(store) {}
 
 std::size_t Weights::bytes() const {
@@ -66,10 +65,10 @@ void Weights::pack(Pointer source, float* to) const {
 
 void Weights::pack_panel(Pointer matrix, int64_t first_column, float* to) const {
   const int64_t width = kernels().panel_width;
-  const int64_t columns = std::min(width, view_.columns.size() - first_column);
+  const int64_t columns = std::min(width, view_.column_count() - first_column);
   if (columns < width) std::fill_n(to, depth() * width, 0.0F);
   // Read along whichever axis is dense.
-  if (view_.columns.inner_stride() == 1) {
+  if (view_.columns.inner_stride() == 1 && view_.interleaved == std::vector<int64_t>{0}) {
     for (int64_t k = 0; k < depth(); ++k) {
       read(matrix + view_.depth.offset_of(k), view_.columns, first_column, columns, {to + k * width});
     }
@@ -79,20 +78,20 @@ void Weights::pack_panel(Pointer matrix, int64_t first_column, float* to) const 
   for (int64_t first_k = 0; first_k < depth(); first_k += kTile) {
     const int64_t count = std::min(kTile, depth() - first_k);
     for (int64_t column = 0; column < columns; ++column) {
-      read(matrix + view_.columns.offset_of(first_column + column), view_.depth, first_k, count, {tile.data()});
+      read(matrix + view_.offset_of_column(first_column + column), view_.depth, first_k, count, {tile.data()});
       for (int64_t k = 0; k < count; ++k) to[(first_k + k) * width + column] = tile[k];
     }
   }
 }
 
 void Weights::multiply(const float* a, int64_t rows, int64_t matrix, int64_t first_column, int64_t columns, float* sums,
-                       int64_t sums_pitch) const {
+                       int64_t sums_pitch, Hint upcoming) const {
   if (depth() == 0) {
     for (int64_t row = 0; row < rows; ++row) std::fill_n(sums + row * sums_pitch, columns, 0.0F);
     return;
   }
   const float* b = packed_ + (places_.offset_of(matrix) * panels_ * kernels().panel_width + first_column) * depth();
-  kernels().multiply({a, depth(), b, sums, sums_pitch, rows, columns, depth()});
+  kernels().multiply({a, depth(), b, sums, sums_pitch, rows, columns, depth(), upcoming});
 }
 
 }  // namespace fusible::cpu

@@ -3,7 +3,9 @@
 
 #include <memory>
 #include <mutex>
+#include <vector>
 
+#include "cpu/simd/kernels.h"
 #include "cpu/strided.h"
 
 namespace fusible::cpu {
@@ -15,13 +17,29 @@ inline double product_cycles(int64_t rows, int64_t columns, int64_t depth) {
          kMultiplyAddsPerCycle;
 }
 
+/// For a matrix whose rows start at elements `first`, `first + row_pitch`, ... of a line.
+inline Hint hint_at(Pointer start, const Line& line, int64_t first, int64_t row_pitch) {
+  const auto bytes = static_cast<int64_t>(size_of(start.dtype));
+  const int64_t offset = line.offset_of(first);
+  return {reinterpret_cast<std::uintptr_t>(start.address) + offset * bytes,
+          (line.offset_of(first + row_pitch) - offset) * bytes, line.inner_stride() * bytes};
+}
+
 /// Where a stack of matrices b[matrices, columns, depth] lies.
 struct WeightsView {
   Line matrices, columns, depth;
+  /// Each element of `columns` stands for one column at each of these offsets, as a unit does for its gates.
+  std::vector<int64_t> interleaved{0};
+
+  int64_t column_count() const { return columns.size() * std::ssize(interleaved); }
+  int64_t offset_of_column(int64_t column) const {
+    return columns.offset_of(column / std::ssize(interleaved)) + interleaved[column % std::ssize(interleaved)];
+  }
   bool operator==(const WeightsView&) const = default;
 };
 
 /// Keeps the packed copy of a constant operand for all bindings of a step. Threads share it.
+/// The view of a constant may depend on sizes, so it is checked.
 class WeightsStore {
  public:
   template <class Pack>
@@ -57,7 +75,7 @@ class Weights {
   /// sums[rows, columns] = a[rows, depth] x the columns of one matrix from `first_column` on, which is a multiple of
   /// the kernels' panel width. `a` is dense.
   void multiply(const float* a, int64_t rows, int64_t matrix, int64_t first_column, int64_t columns, float* sums,
-                int64_t sums_pitch) const;
+                int64_t sums_pitch, Hint upcoming) const;
 
  private:
   std::size_t bytes() const;

@@ -4,6 +4,8 @@
 
 #include <Eigen/Core>
 #include <cstring>
+#include <numbers>
+#include <utility>
 
 #ifndef FUSIBLE_SIMD
 #define FUSIBLE_SIMD baseline
@@ -24,42 +26,53 @@ constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 // Two multiply-adds start in each cycle, and take four.
 constexpr int kSumsInFlight = 8;
-// Keeps a panel in the first-level cache while the rows pass, and long sums accurate.
-constexpr int64_t kDepthBlock = 256;
+// Keeps a panel in a near cache while the rows pass, and long sums accurate.
+constexpr int64_t kDepthBlock = 320;
+constexpr int64_t kCacheLine = 64;
 
 Vector splat(float value) { return pset1<Vector>(value); }
 
-Vector load_first(const float* from, int64_t count) {
-  if (count >= kLanes) return ploadu<Vector>(from);
-  Vector vector = splat(0);
-  std::memcpy(&vector, from, count * sizeof(float));
-  return vector;
+// These move the first `count` lanes, for a count from 1 to kLanes. SSE2 and NEON have no masks.
+template <class V = Vector>
+V load_first(const float* from, int64_t count) {
+  if constexpr (unpacket_traits<V>::masked_load_available) {
+    return ploadu<V>(from, static_cast<typename unpacket_traits<V>::mask_t>((1 << count) - 1));
+  } else {
+    V vector = splat(0);
+    std::memcpy(&vector, from, count * sizeof(float));
+    return vector;
+  }
 }
 
-void store_first(float* to, Vector vector, int64_t count) {
-  if (count >= kLanes) return pstoreu(to, vector);
-  std::memcpy(to, &vector, count * sizeof(float));
+template <class V>
+void store_first(float* to, V vector, int64_t count) {
+  if constexpr (unpacket_traits<V>::masked_store_available) {
+    pstoreu(to, vector, static_cast<typename unpacket_traits<V>::mask_t>((1 << count) - 1));
+  } else {
+    std::memcpy(to, &vector, count * sizeof(float));
+  }
+}
+
+// Into the second-level cache. Any address is allowed.
+void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 struct Block {
   int64_t row, column, first_k, end_k;
+  // A block of several rows prefetches a line for each k, from here on.
+  std::uintptr_t later_weights = 0;
 };
 
-// Out of line, so that the rare partial vectors do not push the sums out of registers.
-[[gnu::noinline]] void write_row(const Vector* sums, float* to, int64_t count, bool adds) {
-  for (int64_t i = 0; i < count; i += kLanes, ++sums) {
-    store_first(to + i, adds ? padd(*sums, load_first(to + i, count - i)) : *sums, count - i);
-  }
-}
-
-template <int kRows, int kPanels>
+// Only the last vector may reach past the last column.
+template <int kRows, int kVectors>
 void multiply_block(const Multiplication& m, const Block& block) {
-  constexpr int kVectors = kPanels * kPanelVectors;
   const float* a = m.a + block.row * m.a_pitch;
   const float* b = m.b + block.column * m.depth;
   Vector sums[kRows][kVectors] = {};
 #pragma GCC unroll 2
   for (int64_t k = block.first_k; k < block.end_k; ++k) {
+    if constexpr (kRows > 2) prefetch(block.later_weights + (k - block.first_k) * kCacheLine);
     for (int row = 0; row < kRows; ++row) {
       const Vector factor = splat(a[row * m.a_pitch + k]);
       for (int i = 0; i < kVectors; ++i) {
@@ -68,61 +81,129 @@ void multiply_block(const Multiplication& m, const Block& block) {
       }
     }
   }
-  const int64_t count = std::min(kVectors * kLanes, m.columns - block.column);
+  const int64_t last_lanes = m.columns - block.column - (kVectors - 1) * kLanes;
+  const int64_t pitch = m.sums_pitch;
+  const bool adds = block.first_k > 0;
+  float* const corner = m.sums + block.row * pitch + block.column;
+  const Hint hint = m.upcoming;
+  const std::uintptr_t upcoming = hint.corner + block.row * hint.row_pitch + block.column * hint.column_pitch;
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    Vector finished[kVectors];
-    for (int i = 0; i < kVectors; ++i) finished[i] = sums[row][i];
-    write_row(finished, m.sums + (block.row + row) * m.sums_pitch + block.column, count, block.first_k > 0);
-  }
-}
-
-// So few rows need several panels at once to keep the multipliers busy.
-template <int kRows>
-void multiply_few_rows(const Multiplication& m, Block block) {
-  constexpr int kPanels = kSumsInFlight / (kRows * kPanelVectors);
-  for (; block.column + kPanels * kPanelWidth <= m.columns; block.column += kPanels * kPanelWidth) {
-    multiply_block<kRows, kPanels>(m, block);
-  }
-  for (; block.column < m.columns; block.column += kPanelWidth) multiply_block<kRows, 1>(m, block);
-}
-
-void multiply_many_rows(const Multiplication& m, Block block) {
-  static constexpr void (*kByRows[kBlockRows])(const Multiplication&, const Block&) = {
-      multiply_block<1, 1>, multiply_block<2, 1>, multiply_block<3, 1>,
-      multiply_block<4, 1>, multiply_block<5, 1>, multiply_block<6, 1>};
-  // Even blocks: 5 + 4 + 4 rows run faster than 6 + 6 + 1.
-  const int64_t blocks = (m.rows + kBlockRows - 1) / kBlockRows;
-  const int64_t least = m.rows / blocks;
-  const int64_t larger = m.rows % blocks;
-  for (; block.column < m.columns; block.column += kPanelWidth) {
-    block.row = 0;
-    for (int64_t i = 0; i < blocks; ++i) {
-      const int64_t rows = i < larger ? least + 1 : least;
-      kByRows[rows - 1](m, block);
-      block.row += rows;
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) {
+      float* to = corner + row * pitch + i * kLanes;
+      if (kRows > 2 && !adds) prefetch(upcoming + row * hint.row_pitch + i * kLanes * hint.column_pitch);
+      if (i + 1 < kVectors || last_lanes >= kLanes) {
+        pstoreu(to, adds ? padd(sums[row][i], ploadu<Vector>(to)) : sums[row][i]);
+      } else {
+        store_first(to, adds ? padd(sums[row][i], load_first(to, last_lanes)) : sums[row][i], last_lanes);
+      }
     }
   }
 }
 
-void multiply(const Multiplication& m) {
-  const auto multiply_rows = m.rows == 1   ? multiply_few_rows<1>
-                             : m.rows == 2 ? multiply_few_rows<2>
-                                           : multiply_many_rows;
-  for (int64_t k = 0; k < m.depth; k += kDepthBlock) multiply_rows(m, {0, 0, k, std::min(k + kDepthBlock, m.depth)});
+template <std::size_t... kIndex>
+void multiply_in_panel(const Multiplication& m, const Block& block, int64_t rows,
+                       std::index_sequence<kIndex...> /*unused*/) {
+  static constexpr void (*kBySize[])(const Multiplication&, const Block&) = {
+      multiply_block<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+  const int64_t columns = std::min(kPanelWidth, m.columns - block.column);
+  kBySize[(rows - 1) * kPanelVectors + (columns - 1) / kLanes](m, block);
 }
 
-Vector exp(Vector x) { return pexp(x); }
+void multiply_in_panel(const Multiplication& m, const Block& block, int64_t rows) {
+  multiply_in_panel(m, block, rows, std::make_index_sequence<kBlockRows * kPanelVectors>());
+}
+
+template <class Visit>
+void for_each_depth_block(const Multiplication& m, int64_t column, Visit&& visit) {
+  const int64_t blocks = (m.depth + kDepthBlock - 1) / kDepthBlock;
+  const int64_t size = blocks == 1 ? m.depth : (m.depth + blocks - 1) / blocks;
+  for (int64_t k = 0; k < m.depth; k += size) visit(Block{0, column, k, std::min(k + size, m.depth)});
+}
+
+// So few rows need several panels at once to keep the multipliers busy.
+template <int kRows>
+void multiply_few_rows(const Multiplication& m) {
+  constexpr int kVectors = kSumsInFlight / kRows;
+  int64_t column = 0;
+  for (; column + (kVectors - 1) * kLanes < m.columns; column += kVectors * kLanes) {
+    for_each_depth_block(m, column, [&](const Block& block) { multiply_block<kRows, kVectors>(m, block); });
+  }
+  for (; column < m.columns; column += kPanelWidth) {
+    for_each_depth_block(m, column, [&](const Block& block) { multiply_in_panel(m, block, kRows); });
+  }
+}
+
+void multiply_many_rows(const Multiplication& m) {
+  // Even blocks: 5 + 4 + 4 rows run faster than 6 + 6 + 1.
+  const int64_t blocks = (m.rows + kBlockRows - 1) / kBlockRows;
+  const int64_t least = m.rows / blocks;
+  const int64_t larger = m.rows % blocks;
+  constexpr int64_t kLinesPerK = std::max<int64_t>(kPanelWidth * sizeof(float) / kCacheLine, 1);
+  for (int64_t column = 0; column < m.columns; column += kPanelWidth) {
+    for_each_depth_block(m, column, [&](Block block) {
+      // The weights are read in the order in which they lie, so the first blocks of rows fetch those that follow.
+      const auto following = reinterpret_cast<std::uintptr_t>(m.b + column * m.depth + block.end_k * kPanelWidth);
+      for (int64_t i = 0; i < blocks; ++i) {
+        const int64_t rows = i < larger ? least + 1 : least;
+        block.later_weights = following + i % kLinesPerK * (block.end_k - block.first_k) * kCacheLine;
+        multiply_in_panel(m, block, rows);
+        block.row += rows;
+      }
+    });
+  }
+}
+
+void multiply(const Multiplication& m) {
+  if (m.rows == 1) return multiply_few_rows<1>(m);
+  if (m.rows == 2) return multiply_few_rows<2>(m);
+  multiply_many_rows(m);
+}
+
+// Highest power first.
+template <std::size_t kCount>
+Vector polynomial(Vector x, const float (&terms)[kCount]) {
+  Vector sum = splat(terms[0]);
+  for (std::size_t i = 1; i < kCount; ++i) sum = pmadd(sum, x, splat(terms[i]));
+  return sum;
+}
+
+// Added to a small number, it leaves that number's nearest integer in the low bits, biased as an exponent.
+constexpr float kRounder = 0x1.8p23F + 127;
+
+Vector rounded_log2_of_exp(Vector x) { return pmadd(x, splat(std::numbers::log2e_v<float>), splat(kRounder)); }
+
+template <class V>
+V power_of_two(V rounded) {
+  return preinterpret<V>(plogical_shift_left<23>(preinterpret<typename unpacket_traits<V>::integer_packet>(rounded)));
+}
+
+// exp(x) / 2^power, by the method of Cephes' expf.
+Vector reduced_exp(Vector x, Vector power) {
+  const Vector r = pmadd(power, splat(2.12194440e-4F), pmadd(power, splat(-0.693359375F), x));
+  return polynomial(r, {1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F, 4.1665795894e-2F, 1.6666665459e-1F,
+                        5.0000001201e-1F, 1.0F, 1.0F});
+}
+
+// Eigen's exp never reaches 0.
+Vector exp(Vector x) {
+  x = pmin(pmax(x, splat(-105)), splat(89));
+  const Vector power = psub(rounded_log2_of_exp(x), splat(kRounder));
+  return pldexp(reduced_exp(x, power), power);
+}
 
 // Eigen's sigmoid and tanh are several units off near 1, which a gate multiplies into a state in every step.
-// These take the distance from 1, which is accurate, and round once.
+// These take the distance from 1, which is accurate, and round once. A distance below 2^-126 becomes 0.
 Vector sigmoid_of_negative(Vector x) {
-  const Vector power = pexp(x);
+  x = pmax(x, splat(-88));
+  const Vector rounded = rounded_log2_of_exp(x);
+  const Vector power = pmul(reduced_exp(x, psub(rounded, splat(kRounder))), power_of_two(rounded));
   return pdiv(power, padd(splat(1), power));
 }
 
 Vector sigmoid(Vector x) {
-  const Vector lower = sigmoid_of_negative(pnegate(pabs(x)));
+  const Vector lower = sigmoid_of_negative(por(x, splat(-0.0F)));
   return pselect(pcmp_lt(x, splat(0)), lower, psub(splat(1), lower));
 }
 
@@ -130,22 +211,50 @@ Vector tanh(Vector x) {
   const Vector size = pabs(x);
   // Near 0 the distance from 1 cancels. This is the polynomial of Cephes' tanhf, for |x| < 0.625.
   const Vector square = pmul(x, x);
-  Vector series = splat(-5.70498872745e-3F);
-  for (const float term : {2.06390887954e-2F, -5.37397155531e-2F, 1.33314422036e-1F, -3.33332819422e-1F}) {
-    series = pmadd(series, square, splat(term));
-  }
+  const Vector series = polynomial(
+      square, {-5.70498872745e-3F, 2.06390887954e-2F, -5.37397155531e-2F, 1.33314422036e-1F, -3.33332819422e-1F});
   const Vector small = pmadd(pmul(series, square), size, size);
   const Vector large = pmadd(splat(-2), sigmoid_of_negative(pmul(splat(-2), size)), splat(1));
   return por(pselect(pcmp_lt(size, splat(0.625F)), small, large), pxor(x, size));
 }
 
-template <Vector (*kFunction)(Vector)>
+Vector add(Vector a, Vector b) { return padd(a, b); }
+Vector subtract(Vector a, Vector b) { return psub(a, b); }
+Vector times(Vector a, Vector b) { return pmul(a, b); }
+Vector divide(Vector a, Vector b) { return pdiv(a, b); }
+Vector minimum(Vector a, Vector b) { return pmin<Eigen::PropagateNaN>(a, b); }
+Vector maximum(Vector a, Vector b) { return pmax<Eigen::PropagateNaN>(a, b); }
+
+// From the nearer end, so that a state that a gate near 1 keeps does not drift.
+Vector lerp(Vector a, Vector b, Vector t) {
+  const Vector is_nearer_a = pcmp_lt(t, splat(0.5F));
+  return pmadd(pselect(is_nearer_a, t, psub(t, splat(1))), psub(b, a), pselect(is_nearer_a, a, b));
+}
+
+template <auto kFunction, std::size_t... kOperand>
 [[gnu::flatten]] void transform(const void* const* operands, void* result, int64_t count) {
-  const auto* from = static_cast<const float*>(operands[0]);
+  const float* const from[] = {static_cast<const float*>(operands[kOperand])...};
   auto* to = static_cast<float*>(result);
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) pstoreu(to + i, kFunction(ploadu<Vector>(from + i)));
-  if (i < count) store_first(to + i, kFunction(load_first(from + i, count - i)), count - i);
+#pragma GCC unroll 2
+  for (; i + kLanes <= count; i += kLanes) pstoreu(to + i, kFunction(ploadu<Vector>(from[kOperand] + i)...));
+  if (i < count) store_first(to + i, kFunction(load_first(from[kOperand] + i, count - i)...), count - i);
+}
+
+// With a constant number of ways, the compiler turns this into shuffles.
+[[gnu::always_inline]] inline void deal(const float* from, int64_t ways, int64_t count, float* to, int64_t pitch) {
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t way = 0; way < ways; ++way) to[way * pitch + i] = from[i * ways + way];
+  }
+}
+
+void deinterleave(const float* from, int64_t ways, int64_t count, float* to, int64_t pitch) {
+  if (ways == 1) return deal(from, 1, count, to, pitch);
+  if (ways == 2) return deal(from, 2, count, to, pitch);
+  if (ways == 3) return deal(from, 3, count, to, pitch);
+  if (ways == 4) return deal(from, 4, count, to, pitch);
+  deal(from, ways, count, to, pitch);
 }
 
 template <class From, class To>
@@ -159,9 +268,17 @@ void convert(const void* const* operands, void* result, int64_t count) {
 constinit const Kernels kKernels{.name = EIGEN_MAKESTRING(FUSIBLE_SIMD),
                                  .panel_width = kPanelWidth,
                                  .multiply = multiply,
-                                 .exp = transform<exp>,
-                                 .tanh = transform<tanh>,
-                                 .sigmoid = transform<sigmoid>,
+                                 .deinterleave = deinterleave,
+                                 .add = transform<add, 0, 1>,
+                                 .subtract = transform<subtract, 0, 1>,
+                                 .times = transform<times, 0, 1>,
+                                 .divide = transform<divide, 0, 1>,
+                                 .minimum = transform<minimum, 0, 1>,
+                                 .maximum = transform<maximum, 0, 1>,
+                                 .lerp = transform<lerp, 0, 1, 2>,
+                                 .exp = transform<exp, 0>,
+                                 .tanh = transform<tanh, 0>,
+                                 .sigmoid = transform<sigmoid, 0>,
                                  .f16_to_f32 = convert<Eigen::half, float>,
                                  .f32_to_f16 = convert<float, Eigen::half>};
 

@@ -9,6 +9,12 @@ namespace fusible::cpu {
 /// Computes `count` results from dense arrays, which the results do not overlap.
 using Loop = void (*)(const void* const* operands, void* result, std::int64_t count);
 
+/// Where a matrix probably lies, in bytes. It is only prefetched, so a wrong guess does no harm.
+struct Hint {
+  std::uintptr_t corner = 0;
+  std::int64_t row_pitch = 0, column_pitch = 0;
+};
+
 /// sums[rows, columns] = a[rows, depth] x b, for a depth above 0. Pitches count floats.
 struct Multiplication {
   const float* a;
@@ -18,6 +24,8 @@ struct Multiplication {
   float* sums;
   std::int64_t sums_pitch;
   std::int64_t rows, columns, depth;
+  /// What the caller reads or writes next, element for element with the sums. It arrives while they are made.
+  Hint upcoming{};
 };
 
 struct Kernels {
@@ -25,6 +33,10 @@ struct Kernels {
   std::int64_t panel_width;
   /// A sum's bits do not depend on its place, or on the numbers of rows and columns.
   void (*multiply)(const Multiplication&);
+  /// to[way * pitch + i] = from[i * ways + way], for each i below `count`.
+  void (*deinterleave)(const float* from, std::int64_t ways, std::int64_t count, float* to, std::int64_t pitch);
+  /// The float32 instructions that recurrent cells spend their time in.
+  Loop add, subtract, times, divide, minimum, maximum, lerp;
   /// On float32, within a few units in the last place.
   Loop exp, tanh, sigmoid;
   Loop f16_to_f32, f32_to_f16;
