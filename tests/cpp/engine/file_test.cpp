@@ -1,7 +1,9 @@
 #include "engine/file.h"
 
 #include <gmock/gmock.h>
+#include <sys/resource.h>
 
+#include <csignal>
 #include <fstream>
 
 #include "base/file.h"
@@ -81,6 +83,32 @@ TEST_F(EngineFile, MapsWeightsAlignedAndOnceAndKeepsThemWhenReplaced) {
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(tensors[0].data) % 64, 0);
   EXPECT_EQ(tensors[0].data, tensors[1].data);
   EXPECT_EQ(tensors[2].shape, (Shape{0, 2}));
+}
+
+TEST_F(EngineFile, StaysWholeWhenASaveFails) {
+  const auto save_to_a_full_disk = [&] {
+    const rlimit limit{.rlim_cur = bytes_.size() / 2, .rlim_max = bytes_.size() / 2};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    try {
+      write_engine_file(path_, make_model());
+    } catch (const Error& error) {
+      std::fputs(error.what(), stderr);
+      _exit(1);
+    }
+  };
+  EXPECT_EXIT(save_to_a_full_disk(), testing::ExitedWithCode(1), "cannot write .*model.engine: File too large");
+  EXPECT_EQ(map_file(path_).bytes, bytes_);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_.path()), {}), 1);
+}
+
+TEST_F(EngineFile, NamesAPlaceThatCannotBeWritten) {
+  EXPECT_THAT([&] { write_engine_file(folder_.path() / "absent/model.engine", {}); },
+              testing::ThrowsMessage<Error>(HasSubstr("absent/model.engine: No such file")));
+  std::filesystem::create_directory(folder_.path() / "folder");
+  EXPECT_THAT([&] { write_engine_file(folder_.path() / "folder", {}); },
+              testing::ThrowsMessage<Error>(HasSubstr("folder: Is a directory")));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_.path()), {}), 2);
 }
 
 TEST_F(EngineFile, RefusesEveryCut) {
