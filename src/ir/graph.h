@@ -26,7 +26,7 @@ struct Node {
   /// The names of the model's nodes that it came from.
   std::vector<std::string> sources{};
   /// Bodies of control flow. They see only their own inputs, and share the symbols of the outer graph.
-  std::vector<Graph> regions{};
+  std::vector<Graph> regions;  // Without braces, which clang would evaluate before Graph is complete.
 
   // Filled in by Graph::add.
   std::vector<TensorType> types{};
