@@ -9,8 +9,6 @@
 namespace fusible {
 namespace {
 
-constexpr int kDeepestFormula = 256;
-
 template <class T>
 T parse_number(std::string_view text, const TextReader& reader) {
   T value{};
@@ -108,7 +106,7 @@ Dim TextReader::read_factor() {
   using enum Dim::Function;
   for (const Dim::Function function : {kFloorDiv, kMin, kMax, kBroadcast}) {
     if (!accept(name_of(function))) continue;
-    if (++depth_ > kDeepestFormula) refuse("a shallower formula");
+    if (++depth_ > kLongestFormula) refuse("a shallower formula");
     Dims operands;
     list("(", ")", [&] { read(operands.emplace_back()); });
     if (operands.size() != 2) refuse("two operands");

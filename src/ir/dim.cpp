@@ -5,19 +5,23 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <tuple>
 
 namespace fusible {
 
 struct Dim::Atom {
   Function function;
   Dim a, b;  // A symbol keeps its index in `a`.
+  // These follow from the rest, and save walking it again.
+  bool never_negative = true;
+  int formula_length = 1;
 
   friend std::strong_ordering operator<=>(const Atom& x, const Atom& y) {
     if (x.function != y.function) return x.function <=> y.function;
     const auto first = compare(x.a, y.a);
     return first != 0 ? first : compare(x.b, y.b);
   }
-  bool operator==(const Atom&) const = default;
+  bool operator==(const Atom& other) const { return (*this <=> other) == 0; }
 };
 
 struct Dim::Term {
@@ -25,6 +29,12 @@ struct Dim::Term {
   int64_t coefficient;
 
   auto operator<=>(const Term&) const = default;
+};
+
+/// The lesser or the greater of two Dims.
+struct Dim::Choice {
+  Function function;
+  Dim a, b;
 };
 
 namespace {
@@ -49,12 +59,6 @@ int64_t compute(Function function, int64_t a, int64_t b) {
       break;
   }
   bug("a symbol is not a function");
-}
-
-bool atom_never_negative(const Dim::Atom& atom) {
-  if (atom.function == Function::kSymbol) return true;
-  if (atom.function == Function::kMax) return atom.a.never_negative() || atom.b.never_negative();
-  return atom.a.never_negative() && atom.b.never_negative();
 }
 
 std::optional<Dim> simplify(Function function, const Dim& a, const Dim& b) {
@@ -101,6 +105,8 @@ Dim Dim::from_terms(std::vector<Term> terms) {
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   require(merged.size() <= kMostTerms, "a size is a formula of more than {} terms", kMostTerms);
   if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  require(result.formula_length() <= kLongestFormula, "a size is a formula of more than the limit of {} parts",
+          kLongestFormula);
   return result;
 }
 
@@ -114,8 +120,41 @@ Dim Dim::symbol(int index) { return from_terms({{{{Function::kSymbol, index, 0}}
 
 Dim Dim::apply(Function function, const Dim& a, const Dim& b) {
   if (auto simple = simplify(function, a, b)) return *simple;
+  // max(max(p, q), r) is max(p, r) where q <= r, which keeps a chain of slices from nesting.
+  for (const auto& [nested, other] : {std::tie(a, b), std::tie(b, a)}) {
+    const auto inner = nested.as_choice();
+    if (!inner || inner->function != function) continue;
+    if (simplify(function, inner->a, other) == other) return apply(function, inner->b, other);
+    if (simplify(function, inner->b, other) == other) return apply(function, inner->a, other);
+  }
   const bool swap = function != Function::kFloorDiv && compare(b, a) < 0;
-  return from_terms({{{{function, swap ? b : a, swap ? a : b}}, 1}});
+  const bool never_negative =
+      function == Function::kMax ? a.never_negative() || b.never_negative() : a.never_negative() && b.never_negative();
+  const Atom atom{function, swap ? b : a, swap ? a : b, never_negative, a.formula_length() + b.formula_length() + 1};
+  return from_terms({{{atom}, 1}});
+}
+
+int Dim::formula_length() const {
+  int length = 0;
+  if (!terms_) return length;
+  for (const Term& term : *terms_) {
+    for (const Atom& atom : term.atoms) length += atom.formula_length;
+  }
+  return length;
+}
+
+// c * max(p, q) + r is max(c * p + r, c * q + r), or the min of those where c < 0.
+std::optional<Dim::Choice> Dim::as_choice() const {
+  for (const Term& term : all_terms()) {
+    if (term.atoms.size() != 1) continue;
+    const Atom& atom = term.atoms[0];
+    if (atom.function != Function::kMin && atom.function != Function::kMax) continue;
+    const Dim rest = *this - from_terms({term});
+    const bool is_max = (atom.function == Function::kMax) == (term.coefficient > 0);
+    return Choice{is_max ? Function::kMax : Function::kMin, atom.a * term.coefficient + rest,
+                  atom.b * term.coefficient + rest};
+  }
+  return std::nullopt;
 }
 
 int64_t Dim::value() const {
@@ -148,10 +187,15 @@ int64_t Dim::evaluate(std::span<const int64_t> sizes) const {
   return sum;
 }
 
-bool Dim::never_negative() const {
-  return std::ranges::all_of(all_terms(), [](const Term& term) {
-    return term.coefficient > 0 && std::ranges::all_of(term.atoms, atom_never_negative);
+bool Dim::proves_never_negative(int case_splits) const {
+  const bool all_parts_are = std::ranges::all_of(all_terms(), [](const Term& term) {
+    return term.coefficient > 0 && std::ranges::all_of(term.atoms, &Atom::never_negative);
   });
+  const auto choice = all_parts_are || case_splits == 0 ? std::nullopt : as_choice();
+  if (!choice) return all_parts_are;
+  const auto proves = [&](const Dim& part) { return part.proves_never_negative(case_splits - 1); };
+  return choice->function == Function::kMax ? proves(choice->a) || proves(choice->b)
+                                            : proves(choice->a) && proves(choice->b);
 }
 
 int64_t Dim::known_divisor() const {

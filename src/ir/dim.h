@@ -16,6 +16,9 @@ namespace fusible {
 /// A value for each of a graph's symbols.
 using Sizes = std::vector<int64_t>;
 
+/// Bounds the symbols and functions in a Dim's formula. Its parts are shared, so it could double at each op.
+constexpr int kLongestFormula = 4096;
+
 /// An integer polynomial in symbols, which are never negative, and in functions of other Dims.
 /// It is kept in a normal form, so `==` proves equality; `!=` does not prove a difference.
 class Dim {
@@ -35,7 +38,7 @@ class Dim {
   int64_t evaluate(std::span<const int64_t> sizes) const;
 
   /// True only where it can be proved.
-  bool never_negative() const;
+  bool never_negative() const { return proves_never_negative(kMostCaseSplits); }
   /// The largest integer that provably divides it; 0 for zero.
   int64_t known_divisor() const;
 
@@ -52,8 +55,14 @@ class Dim {
   friend bool operator==(const Dim& a, const Dim& b) { return compare(a, b) == 0; }
 
  private:
+  struct Choice;
+  static constexpr int kMostCaseSplits = 4;
+
   static Dim from_terms(std::vector<Term> terms);
   std::vector<Term> all_terms() const;
+  int formula_length() const;
+  std::optional<Choice> as_choice() const;
+  bool proves_never_negative(int case_splits) const;
 
   int64_t constant_;
   std::shared_ptr<const std::vector<Term>> terms_;

@@ -6,6 +6,11 @@
 
 namespace fusible::onnx {
 
+std::optional<Value> Call::optional_input(std::size_t i) const {
+  if (i >= node.inputs.size() || node.inputs[i].empty()) return std::nullopt;
+  return scope.find(node.inputs[i]);
+}
+
 Value Call::input(std::size_t i) const {
   const auto value = optional_input(i);
   if (!value) fail("input {} is missing", i);
@@ -13,9 +18,10 @@ Value Call::input(std::size_t i) const {
 }
 
 Values Call::inputs(std::optional<std::size_t> count) const {
-  require(!count || given.size() == *count, "needs {} inputs, got {}", count.value_or(0), given.size());
+  const std::size_t given = node.inputs.size();
+  require(!count || given == *count, "needs {} inputs, got {}", count.value_or(0), given);
   Values values{input(0)};
-  while (values.size() < given.size()) values.push_back(input(values.size()));
+  while (values.size() < given) values.push_back(input(values.size()));
   return values;
 }
 
@@ -23,9 +29,15 @@ Dims Call::known_input(std::size_t i, std::string_view what) const {
   const DType dtype = builder.dtype(input(i));
   require(!is_float(dtype), "the input '{}' cannot be {}", what, name_of(dtype));
   auto known = builder.known_integers(input(i));
-  if (!known)
-    fail("the input '{}' must follow from constants and shapes, but '{}' depends on data", what, node.inputs[i]);
+  require(known.has_value(), "the input '{}' must follow from constants and shapes, but '{}' depends on data", what,
+          node.inputs[i]);
   return std::move(*known);
+}
+
+Dim Call::known_number(std::size_t i, std::string_view what) const {
+  const Dims known = known_input(i, what);
+  require(known.size() == 1, "the input '{}' must have one element, not {}", what, known.size());
+  return known[0];
 }
 
 std::optional<Dims> Call::known_list(std::string_view name, int64_t since, std::size_t i) const {
@@ -53,7 +65,8 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
 const OpTable& supported_ops() {
   static const OpTable kTable = [] {
     OpTable table;
-    for (const auto family : {constant_ops, control_ops, elementwise_ops, layout_ops, linear_ops, recurrent_ops}) {
+    for (const auto family : {constant_ops, control_ops, elementwise_ops, layout_ops, linear_ops, packing_ops,
+                              recurrent_ops, sequence_ops}) {
       table.merge(family());
     }
     return table;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "onnx/model.h"
+#include "onnx/scope.h"
 #include "ops/builder.h"
 
 namespace fusible::onnx {
@@ -13,18 +14,20 @@ struct Call {
   Builder& builder;
   const Model& model;
   const ModelNode& node;
-  std::vector<std::optional<Value>> given;
+  Scope& scope;
   /// Adds the nodes of a subgraph that has no inputs, and returns its outputs.
   std::function<Values(const ModelGraph&)> inline_graph;
   std::function<void(std::string_view)> warn;
 
-  std::optional<Value> optional_input(std::size_t i) const { return i < given.size() ? given[i] : std::nullopt; }
+  std::optional<Value> optional_input(std::size_t i) const;
   Value input(std::size_t i) const;
   /// Refuses a node with none, and with another number than `count` where that is given.
   Values inputs(std::optional<std::size_t> count = std::nullopt) const;
 
   /// The elements of an input that must follow from sizes and constants. `what` names it in a refusal.
   Dims known_input(std::size_t i, std::string_view what) const;
+  /// The same, for an input with one element.
+  Dim known_number(std::size_t i, std::string_view what) const;
   /// A list that was the attribute `name` before opset `since`, and is input `i` from then on.
   std::optional<Dims> known_list(std::string_view name, int64_t since, std::size_t i) const;
   /// The same, for a list that cannot depend on dynamic sizes either.
@@ -58,6 +61,7 @@ struct Call {
 };
 
 /// Adds the nodes of an op, and returns its results. It may return more than the node names.
+/// An op whose result is a sequence defines that in the scope, and returns nothing.
 using Lowering = std::function<Values(const Call&)>;
 using OpTable = std::map<std::string_view, Lowering>;
 
@@ -67,7 +71,9 @@ OpTable control_ops();
 OpTable elementwise_ops();
 OpTable layout_ops();
 OpTable linear_ops();
+OpTable packing_ops();
 OpTable recurrent_ops();
+OpTable sequence_ops();
 
 /// All families together.
 const OpTable& supported_ops();

@@ -44,40 +44,6 @@ void check_ops(const ModelGraph& graph, const Model& model) {
   fail("the model has unsupported ops: {}", fmt::join(parts, ", "));
 }
 
-// The values that a graph's nodes can name.
-class Scope {
- public:
-  Scope(const ModelGraph& graph, Builder& builder, Scope* outer) : builder_(builder), outer_(outer) {
-    for (const ModelTensor& initializer : graph.initializers) define(initializer.name, &initializer);
-  }
-
-  bool defines(std::string_view name) const { return entries_.contains(name); }
-
-  /// An initializer becomes a constant where it is first used.
-  using Entry = std::variant<Value, const ModelTensor*>;
-
-  void define(std::string_view name, Entry entry) {
-    require(entries_.emplace(name, entry).second, "the value '{}' is defined twice", name);
-  }
-
-  Value find(std::string_view name) {
-    const auto found = entries_.find(name);
-    if (found == entries_.end()) {
-      if (outer_ == nullptr) fail("the value '{}' is not defined by any input, initializer or node", name);
-      return outer_->find(name);
-    }
-    if (const auto* initializer = std::get_if<const ModelTensor*>(&found->second)) {
-      found->second = builder_.add(ops::Constant{std::string(name), (*initializer)->load()});
-    }
-    return std::get<Value>(found->second);
-  }
-
- private:
-  Builder& builder_;
-  Scope* outer_;
-  std::unordered_map<std::string_view, Entry> entries_;
-};
-
 class Importer {
  public:
   Importer(const Model& model, const Warn& warn) : model_(model), warn_(warn ? warn : [](std::string_view) {}) {}
@@ -147,17 +113,15 @@ class Importer {
 
   void add_node(const ModelNode& node, const std::string& name, Scope& scope) {
     builder_.set_source(name);
-    Call call{.builder = builder_,
-              .model = model_,
-              .node = node,
-              .inline_graph = [&](const ModelGraph& graph) { return inline_graph(graph, scope); },
-              .warn = [&](std::string_view text) { warn_(fmt::format("node '{}': {}", name, text)); }};
-    for (const std::string_view input : node.inputs) {
-      call.given.push_back(input.empty() ? std::nullopt : std::optional(scope.find(input)));
-    }
+    const Call call{.builder = builder_,
+                    .model = model_,
+                    .node = node,
+                    .scope = scope,
+                    .inline_graph = [&](const ModelGraph& graph) { return inline_graph(graph, scope); },
+                    .warn = [&](std::string_view text) { warn_(fmt::format("node '{}': {}", name, text)); }};
     const Values results = supported_ops().at(node.op_type)(call);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i].empty()) continue;
+      if (node.outputs[i].empty() || (results.empty() && scope.defines(node.outputs[i]))) continue;
       require(i < results.size(), "has {} outputs, but only {} are supported", node.outputs.size(), results.size());
       scope.define(node.outputs[i], results[i]);
     }

@@ -18,8 +18,6 @@ Dims with_size(Dims shape, int64_t axis, const Dim& size) {
   return shape;
 }
 
-Dim from_start(const Dim& index, const Dim& size) { return index + is_less(index, 0) * size; }
-
 // Exporters write "to the end" as the largest or smallest int32 or int64, which must not get into a formula.
 Dim resolve_bound(const Dim& bound, const Dim& size) {
   const int64_t far = size.is_constant() ? size.value() : std::numeric_limits<std::int32_t>::max() - 1;
@@ -109,9 +107,15 @@ Value Builder::conform(Value x, const Dims& shape, std::string_view what) {
   require(rank(x) == std::ssize(shape), "{} has the shape {}, but must have {}", what,
           to_string(this->shape(x), graph_.symbols), to_string(shape, graph_.symbols));
   for (int axis = 0; axis < rank(x); ++axis) {
-    require_size(this->shape(x)[axis], shape[axis], fmt::format("axis {} of {}", axis, what));
+    x = conform_axis(x, axis, shape[axis], fmt::format("axis {} of {}", axis, what));
   }
-  return reshape(x, shape);
+  return x;
+}
+
+// A slice keeps the strides of any layout, where a reshape between sizes that only seem to differ would need a copy.
+Value Builder::conform_axis(Value x, int64_t axis, const Dim& size, std::string_view what) {
+  require_size(shape(x)[axis], size, what);
+  return slice(x, axis, 0, size);
 }
 
 Value Builder::unsqueeze(Value x, int64_t axis) {
@@ -121,8 +125,8 @@ Value Builder::unsqueeze(Value x, int64_t axis) {
 }
 
 Value Builder::squeeze(Value x, int64_t axis) {
+  x = conform_axis(x, axis, 1, fmt::format("the size of the squeezed axis {}", axis));
   Dims result = shape(x);
-  require_size(result[axis], 1, fmt::format("the size of the squeezed axis {}", axis));
   result.erase(result.begin() + axis);
   return reshape(x, result);
 }
@@ -149,8 +153,20 @@ Value Builder::slice_between(Value x, int64_t axis, const Dim& start, const Dim&
   Dim first = start == -1 && step < 0 ? size - 1 : max(resolve_bound(start, size), 0);
   if (step < 0) first = min(first, size - 1);
   const Dim limit = resolve_bound(end, size);
-  const Dim distance = step > 0 ? min(limit, size) - first : first - max(limit, -1);
+  const Dim stop = min(limit, size);
+  // This spelling of stop - first names the size once, so that a chain of slices does not double its formula.
+  const Dim distance = step > 0 ? min(stop - resolve_bound(start, size), stop) : first - max(limit, -1);
   return slice(x, axis, first, ceil_div(max(distance, 0), Dim(std::abs(step))), step);
+}
+
+std::vector<Value> Builder::split(Value x, int64_t axis, const Dims& sizes) {
+  require_size(shape(x)[axis], std::accumulate(sizes.begin(), sizes.end(), Dim()), "the size of the split axis");
+  std::vector<Value> parts;
+  for (Dim start; const Dim& size : sizes) {
+    parts.push_back(slice(x, axis, start, size));
+    start = start + size;
+  }
+  return parts;
 }
 
 Value Builder::concat(std::vector<Value> parts, int64_t axis) {

@@ -14,6 +14,9 @@ namespace fusible {
 /// Counts a negative axis from the end, and refuses one that is out of range.
 int64_t normalize_axis(int64_t axis, int64_t rank);
 
+/// Counts a negative index from the end.
+inline Dim from_start(const Dim& index, const Dim& size) { return index + is_less(index, 0) * size; }
+
 /// The shape that two shapes broadcast to.
 Dims broadcast_shapes(const Dims& a, const Dims& b);
 
@@ -53,6 +56,7 @@ class Builder {
   Value slice(Value x, int64_t axis, const Dim& start, const Dim& size, int64_t step = 1);
   /// Negative bounds count from the end, and bounds beyond the axis are moved to its ends.
   Value slice_between(Value x, int64_t axis, const Dim& start, const Dim& end, int64_t step);
+  std::vector<Value> split(Value x, int64_t axis, const Dims& sizes);
   Value concat(std::vector<Value> parts, int64_t axis);
   Value tile(Value x, int64_t axis, const Dim& repeats);
   /// A slice where the indices are known and evenly spaced.
@@ -66,6 +70,7 @@ class Builder {
 
  private:
   Value add_node(Op op, std::vector<Value> inputs = {});
+  Value conform_axis(Value x, int64_t axis, const Dim& size, std::string_view what);
 
   Graph& graph_;
   KnownValues known_;

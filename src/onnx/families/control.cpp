@@ -5,10 +5,9 @@ namespace fusible::onnx {
 namespace {
 
 bool known_condition(const Call& call, std::size_t i, std::string_view what) {
-  const Dims condition = call.known_input(i, what);
-  require(condition.size() == 1, "the input '{}' must have one element, not {}", what, condition.size());
-  require(condition[0].is_constant(), "the input '{}' cannot depend on a dynamic size", what);
-  return condition[0] != 0;
+  const Dim condition = call.known_number(i, what);
+  require(condition.is_constant(), "the input '{}' cannot depend on a dynamic size", what);
+  return condition != 0;
 }
 
 Values branch(const Call& call) {

@@ -99,8 +99,9 @@ Values slice(const Call& call) {
   const Shape steps = call.static_list("steps", kBoundsAsInputs, 4).value_or(Shape(count, 1));
   require(ends->size() == count && axes.size() == count && steps.size() == count,
           "the starts, ends, axes and steps differ in length");
-  for (std::size_t i = 0; i < count; ++i)
+  for (std::size_t i = 0; i < count; ++i) {
     x = call.builder.slice_between(x, axes[i], (*starts)[i], (*ends)[i], steps[i]);
+  }
   return {x};
 }
 
@@ -119,15 +120,7 @@ Dims split_sizes(const Call& call, const Dim& total) {
 Values split(const Call& call) {
   const Value x = call.input(0);
   const int64_t axis = axis_of_input(call);
-  const Dim total = call.builder.shape(x)[axis];
-  const Dims sizes = split_sizes(call, total);
-  call.builder.require_size(total, std::accumulate(sizes.begin(), sizes.end(), Dim()), "the size of the split axis");
-  Values parts;
-  for (Dim start; const Dim& size : sizes) {
-    parts.push_back(call.builder.slice(x, axis, start, size));
-    start = start + size;
-  }
-  return parts;
+  return call.builder.split(x, axis, split_sizes(call, call.builder.shape(x)[axis]));
 }
 
 Values concat(const Call& call) {

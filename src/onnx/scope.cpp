@@ -1,0 +1,36 @@
+#include "onnx/scope.h"
+
+#include "ops/sources.h"
+
+namespace fusible::onnx {
+
+Scope::Scope(const ModelGraph& graph, Builder& builder, Scope* outer) : builder_(builder), outer_(outer) {
+  for (const ModelTensor& initializer : graph.initializers) define(initializer.name, &initializer);
+}
+
+void Scope::define(std::string_view name, Entry entry) {
+  require(entries_.emplace(name, std::move(entry)).second, "the value '{}' is defined twice", name);
+}
+
+Scope::Entry& Scope::find_entry(std::string_view name) {
+  if (const auto found = entries_.find(name); found != entries_.end()) return found->second;
+  if (outer_ == nullptr) fail("the value '{}' is not defined by any input, initializer or node", name);
+  return outer_->find_entry(name);
+}
+
+Value Scope::find(std::string_view name) {
+  Entry& entry = find_entry(name);
+  if (const auto* initializer = std::get_if<const ModelTensor*>(&entry)) {
+    entry = builder_.add(ops::Constant{std::string(name), (*initializer)->load()});
+  }
+  require(std::holds_alternative<Value>(entry), "'{}' is a sequence, and only a tensor is supported here", name);
+  return std::get<Value>(entry);
+}
+
+const Sequence& Scope::find_sequence(std::string_view name) {
+  const Entry& entry = find_entry(name);
+  require(std::holds_alternative<Sequence>(entry), "'{}' is not a sequence", name);
+  return std::get<Sequence>(entry);
+}
+
+}  // namespace fusible::onnx
