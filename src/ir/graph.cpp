@@ -27,26 +27,21 @@ void check_limits(const TensorType& type) {
 
 }  // namespace
 
+void Requirements::add(Requirement requirement, std::span<const std::string> sources) {
+  const Dims formula{requirement.got, requirement.wanted, requirement.broadcasts ? 1 : 0};
+  if (!formulas_.insert(to_string(formula)).second) return;
+  if (!sources.empty()) requirement.what = fmt::format("at node '{}', {}", sources[0], requirement.what);
+  list_.push_back(std::move(requirement));
+}
+
 Value Graph::add(Node node) {
   require(nodes_.size() < kMostNodes, "the model has more than the limit of {} nodes", kMostNodes);
   Operands operands = operands_of(*this, node);
   node.types = node.op.infer(operands);
   std::ranges::for_each(node.types, check_limits);
-  add_requirements(std::move(operands.requirements), node.sources);
+  for (Requirement& requirement : operands.requirements) requirements.add(std::move(requirement), node.sources);
   nodes_.push_back(std::move(node));
   return {static_cast<int>(nodes_.size()) - 1, 0};
-}
-
-void Graph::add_requirements(std::vector<Requirement> added, std::span<const std::string> sources) {
-  for (Requirement& requirement : added) {
-    const bool known = std::ranges::any_of(requirements, [&](const Requirement& other) {
-      return other.got == requirement.got && other.wanted == requirement.wanted &&
-             other.broadcasts == requirement.broadcasts;
-    });
-    if (known) continue;
-    if (!sources.empty()) requirement.what = fmt::format("at node '{}', {}", sources[0], requirement.what);
-    requirements.push_back(std::move(requirement));
-  }
 }
 
 Sizes solve_sizes(const Graph& graph, std::span<const Shape> input_shapes) {

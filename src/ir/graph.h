@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,14 +38,26 @@ struct NamedValue {
   Value value;
 };
 
+/// Distinct requirements, in the order in which they were met.
+class Requirements {
+ public:
+  /// Names the first of the `sources` in its message.
+  void add(Requirement requirement, std::span<const std::string> sources = {});
+
+  auto begin() const { return list_.begin(); }
+  auto end() const { return list_.end(); }
+
+ private:
+  std::vector<Requirement> list_;
+  std::set<std::string> formulas_;
+};
+
 /// Nodes in an order of evaluation. A graph only grows; a pass builds a new one.
 class Graph {
  public:
   /// Checks the node by its op's type rule, and returns its first result.
   Value add(Node node);
   Value add(Op op, std::vector<Value> inputs = {}) { return add(Node{std::move(op), std::move(inputs)}); }
-  /// Keeps those that are new, each under the first of the `sources`.
-  void add_requirements(std::vector<Requirement> added, std::span<const std::string> sources);
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& producer(Value value) const { return nodes_.at(value.node); }
@@ -55,7 +68,7 @@ class Graph {
   std::vector<std::string> symbols;
   std::vector<NamedValue> inputs, outputs;
   /// Those of every node that was ever added, so that removing a node lets no bad input through.
-  std::vector<Requirement> requirements;
+  Requirements requirements;
 
  private:
   std::vector<Node> nodes_;

@@ -67,11 +67,12 @@ class Parser {
       reader_.expect("{");
     }
     while (reader_.accept("require")) {
-      Requirement& requirement = graph_.requirements.emplace_back();
+      Requirement requirement;
       reader_("got", requirement.got);
       reader_("wanted", requirement.wanted);
       reader_("broadcasts", requirement.broadcasts);
       reader_("what", requirement.what);
+      graph_.requirements.add(std::move(requirement));
     }
     while (reader_.accept("%")) parse_node();
     graph_.inputs = parse_named("inputs");

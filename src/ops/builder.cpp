@@ -73,7 +73,7 @@ Value Builder::add(Op op, std::vector<Value> inputs) {
 void Builder::require_size(const Dim& got, const Dim& wanted, std::string_view what) {
   Operands checks;
   checks.require_size({got, wanted, false, std::string(what)});
-  graph_.add_requirements(std::move(checks.requirements), sources_);
+  for (Requirement& requirement : checks.requirements) graph_.requirements.add(std::move(requirement), sources_);
 }
 
 Value Builder::scalar(Scalar number, DType dtype) {

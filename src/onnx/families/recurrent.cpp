@@ -42,9 +42,9 @@ const NamedActivation& find_activation(std::string_view name) {
   fail("the activation '{}' is unknown", name);
 }
 
-// Only an activation that has the parameter takes a value from the list, unless `each_takes_one`.
-double take_parameter(std::span<const double>& values, std::optional<double> fallback, bool each_takes_one) {
-  if ((!fallback && !each_takes_one) || values.empty()) return fallback.value_or(0);
+// Only an activation that has the parameter takes a value from the list.
+double take_parameter(std::span<const double>& values, std::optional<double> fallback) {
+  if (!fallback || values.empty()) return fallback.value_or(0);
   return std::exchange(values, values.subspan(1)).front();
 }
 
@@ -61,15 +61,11 @@ std::vector<RecurrentLayer::Direction> read_directions(const Call& call, const N
           wanted, names.size());
   auto alphas = call.list<double>("activation_alpha");
   auto betas = call.list<double>("activation_beta");
-  // ONNX Runtime's plain RNN reads a value for each direction, whatever its activation.
-  const bool is_plain = default_activations.size() == 1;
-  const bool each_has_alpha = is_plain && alphas.size() == wanted;
-  const bool each_has_beta = is_plain && betas.size() == wanted;
   for (std::size_t next = 0; RecurrentLayer::Direction& direction : directions) {
     for (const std::string_view fallback : default_activations) {
       const NamedActivation& named = find_activation(names.empty() ? fallback : names[next++]);
-      const double alpha = take_parameter(alphas, named.alpha, each_has_alpha);
-      const double beta = take_parameter(betas, named.beta, each_has_beta);
+      const double alpha = take_parameter(alphas, named.alpha);
+      const double beta = take_parameter(betas, named.beta);
       direction.activations.emplace_back([=](Expr x) { return named.apply(x, alpha, beta); });
     }
   }
