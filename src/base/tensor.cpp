@@ -26,11 +26,15 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
   require(bytes <= kInstalled, "a tensor of {} bytes is larger than this machine's memory ({} bytes)", bytes,
           kInstalled);
   const std::size_t alignment = bytes < kHugePage ? kCacheLine : kHugePage;
-  void* memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
-  require(memory != nullptr, "out of host memory, asking for {} bytes", bytes);
+  // aligned_alloc takes several times as long, which a call of a few microseconds feels.
+  std::size_t space = bytes + alignment;
+  void* const block = std::malloc(space);
+  require(block != nullptr, "out of host memory, asking for {} bytes", bytes);
+  void* memory = block;
+  std::align(alignment, bytes, memory, space);
   // Large tensors then cost fewer page faults and address translations. It is only advice, and may be refused.
   if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {memory, std::free};
+  return {memory, [block](void* /*unused*/) { std::free(block); }};
 }
 
 std::string name_of(Device device) {
