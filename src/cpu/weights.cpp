@@ -26,16 +26,24 @@ Line places_without_repeats(const Line& line) {
   return Line(factors);
 }
 
+// How many floats one k of this many columns takes.
+int64_t packed_width(int64_t columns) {
+  const int64_t rest = columns % kernels().panel_width;
+  return rest < kernels().vector_width ? columns : round_up(columns, kernels().vector_width);
+}
+
 }  // namespace
 
 Weights::Weights(const WeightsView& view, WeightsStore* store)
     : view_{without_repeats(view.matrices), view.columns, view.depth, view.interleaved},
       places_(places_without_repeats(view.matrices)),
       panels_(ceil_div(view.column_count(), kernels().panel_width)),
+      matrix_size_(round_up(checked_multiply(packed_width(view.column_count()), depth()), kernels().vector_width)),
       store_(store) {}
 
 std::size_t Weights::bytes() const {
-  return element_count(Shape{view_.matrices.size(), panels_, depth(), kernels().panel_width, sizeof(float)});
+  const int64_t floats = checked_multiply(view_.matrices.size(), matrix_size_);
+  return checked_multiply(checked_add(floats, kernels().vector_width), sizeof(float));
 }
 
 void Weights::prepare(Pointer source, void* scratch) {
@@ -55,22 +63,24 @@ void Weights::pack(Pointer source, float* to) const {
   if (depth() == 0) return;
   const int64_t width = kernels().panel_width;
   const int64_t count = view_.matrices.size() * panels_;
-  share_tasks(count, threads_for(static_cast<double>(count * depth() * width)), [&](Tasks& tasks) {
+  share_tasks(count, threads_for(static_cast<double>(view_.matrices.size() * matrix_size_)), [&](Tasks& tasks) {
     while (const auto panel = tasks.next()) {
-      pack_panel(source + view_.matrices.offset_of(*panel / panels_), *panel % panels_ * width,
-                 to + *panel * depth() * width);
+      const int64_t matrix = *panel / panels_;
+      const int64_t column = *panel % panels_ * width;
+      pack_panel(source + view_.matrices.offset_of(matrix), column, to + matrix * matrix_size_ + column * depth());
     }
   });
 }
 
 void Weights::pack_panel(Pointer matrix, int64_t first_column, float* to) const {
-  const int64_t width = kernels().panel_width;
-  const int64_t columns = std::min(width, view_.column_count() - first_column);
+  const int64_t columns = std::min(kernels().panel_width, view_.column_count() - first_column);
+  const int64_t width = packed_width(columns);
   if (columns < width) std::fill_n(to, depth() * width, 0.0F);
   // Read along whichever axis is dense.
-  if (view_.columns.inner_stride() == 1 && view_.interleaved == std::vector<int64_t>{0}) {
+  if (view_.columns.inner_stride() == 1 && view_.interleaved.size() == 1) {
     for (int64_t k = 0; k < depth(); ++k) {
-      read(matrix + view_.depth.offset_of(k), view_.columns, first_column, columns, {to + k * width});
+      read(matrix + view_.interleaved[0] + view_.depth.offset_of(k), view_.columns, first_column, columns,
+           {to + k * width});
     }
     return;
   }
@@ -90,7 +100,7 @@ void Weights::multiply(const float* a, int64_t rows, int64_t matrix, int64_t fir
     for (int64_t row = 0; row < rows; ++row) std::fill_n(sums + row * sums_pitch, columns, 0.0F);
     return;
   }
-  const float* b = packed_ + (places_.offset_of(matrix) * panels_ * kernels().panel_width + first_column) * depth();
+  const float* b = packed_ + places_.offset_of(matrix) * matrix_size_ + first_column * depth();
   kernels().multiply({a, depth(), b, sums, sums_pitch, rows, columns, depth(), upcoming});
 }
 

@@ -73,7 +73,7 @@ class Weights {
   void prepare(Pointer source, void* scratch);
 
   /// sums[rows, columns] = a[rows, depth] x the columns of one matrix from `first_column` on, which is a multiple of
-  /// the kernels' panel width. `a` is dense.
+  /// the kernels' panel width. They end at another such multiple, or with the matrix. `a` is dense.
   void multiply(const float* a, int64_t rows, int64_t matrix, int64_t first_column, int64_t columns, float* sums,
                 int64_t sums_pitch, Hint upcoming) const;
 
@@ -87,6 +87,8 @@ class Weights {
   /// Which of those each matrix is.
   Line places_;
   int64_t panels_;
+  /// In floats.
+  int64_t matrix_size_;
   WeightsStore* store_;
   std::shared_ptr<void> kept_;
   const float* packed_ = nullptr;

@@ -1,6 +1,6 @@
 #include "cpu/recurrence/group.h"
 
-#include <deque>
+#include <numeric>
 
 #include "cpu/threads.h"
 
@@ -227,15 +227,17 @@ class Slice {
 void run_group(const Problem& problem, std::span<const Weights> weights, const Memory& memory, const Group& group,
                int threads) {
   const Shared shared{problem, weights, memory, group};
-  const int64_t width = kernels().panel_width;
-  // The last panel joins the one before unless it is whole, so that no slice is a single unit.
-  const int64_t panels = std::max<int64_t>(problem.hidden / width, 1);
-  const int parts = static_cast<int>(std::min<int64_t>(threads, panels));
-  std::deque<Slice> slices;
-  for (int64_t part = 0, first = 0; part < parts; ++part) {
-    const int64_t end = part + 1 == parts ? problem.hidden : ceil_div(panels * (part + 1), parts) * width;
-    slices.emplace_back(shared, first, end - first);
-    first = end;
+  // A slice starts at a panel of each product's weights.
+  int64_t common_factor = kernels().panel_width;
+  for (const int64_t gates : problem.op.product_gates) common_factor = std::gcd(common_factor, gates);
+  const int64_t grain = kernels().panel_width / common_factor;
+  const int64_t grains = ceil_div(problem.hidden, grain);
+  const int parts = static_cast<int>(std::min<int64_t>(threads, grains));
+  std::vector<Slice> slices;
+  slices.reserve(parts);
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = grains * part / parts * grain;
+    slices.emplace_back(shared, first, std::min(grains * (part + 1) / parts * grain, problem.hidden) - first);
   }
   run_rounds(problem.steps * std::ssize(problem.op.product_gates), parts,
              [&](int64_t round, int part) { slices[part].run(round); });

@@ -69,6 +69,8 @@ template <int kRows, int kVectors>
 void multiply_block(const Multiplication& m, const Block& block) {
   const float* a = m.a + block.row * m.a_pitch;
   const float* b = m.b + block.column * m.depth;
+  const int64_t last_lanes = m.columns - block.column - (kVectors - 1) * kLanes;
+  const int64_t width = kVectors == 1 ? std::min(last_lanes, kLanes) : std::min(kVectors * kLanes, kPanelWidth);
   Vector sums[kRows][kVectors] = {};
 #pragma GCC unroll 2
   for (int64_t k = block.first_k; k < block.end_k; ++k) {
@@ -76,12 +78,11 @@ void multiply_block(const Multiplication& m, const Block& block) {
     for (int row = 0; row < kRows; ++row) {
       const Vector factor = splat(a[row * m.a_pitch + k]);
       for (int i = 0; i < kVectors; ++i) {
-        const float* weights = b + (i / kPanelVectors * m.depth + k) * kPanelWidth + i % kPanelVectors * kLanes;
-        sums[row][i] = pmadd(factor, pload<Vector>(weights), sums[row][i]);
+        const float* weights = b + (i / kPanelVectors * m.depth + k) * width + i % kPanelVectors * kLanes;
+        sums[row][i] = pmadd(factor, ploadu<Vector>(weights), sums[row][i]);
       }
     }
   }
-  const int64_t last_lanes = m.columns - block.column - (kVectors - 1) * kLanes;
   const int64_t pitch = m.sums_pitch;
   const bool adds = block.first_k > 0;
   float* const corner = m.sums + block.row * pitch + block.column;
@@ -266,6 +267,7 @@ void convert(const void* const* operands, void* result, int64_t count) {
 }  // namespace
 
 constinit const Kernels kKernels{.name = EIGEN_MAKESTRING(FUSIBLE_SIMD),
+                                 .vector_width = kLanes,
                                  .panel_width = kPanelWidth,
                                  .multiply = multiply,
                                  .deinterleave = deinterleave,

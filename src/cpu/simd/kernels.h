@@ -19,7 +19,8 @@ struct Hint {
 struct Multiplication {
   const float* a;
   std::int64_t a_pitch;
-  /// [panels, depth, panel_width], aligned, with the last panel padded.
+  /// Panels of [depth, panel_width]. The last has only the vectors that it needs, or the columns if they are fewer than
+  /// one vector. A vector's worth of floats after it may be read.
   const float* b;
   float* sums;
   std::int64_t sums_pitch;
@@ -30,7 +31,8 @@ struct Multiplication {
 
 struct Kernels {
   const char* name;
-  std::int64_t panel_width;
+  /// In floats. Each is a power of two.
+  std::int64_t vector_width, panel_width;
   /// A sum's bits do not depend on its place, or on the numbers of rows and columns.
   void (*multiply)(const Multiplication&);
   /// to[way * pitch + i] = from[i * ways + way], for each i below `count`.

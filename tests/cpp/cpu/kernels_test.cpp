@@ -59,14 +59,17 @@ class SimdKernels : public testing::TestWithParam<const Kernels*> {
  protected:
   // b is [depth, columns]. Each row of the result has one more element, which must stay untouched.
   Floats multiply(const Floats& a, const Floats& b, int64_t rows, int64_t columns, int64_t depth) const {
-    const int64_t width = kernels_.panel_width;
-    const Tensor packed = Tensor::allocate(DType::kF32, {ceil_div(columns, width), depth, width});
-    std::fill_n(packed.as<float>(), packed.count(), 0.0F);
-    for (int64_t i = 0; i < depth * columns; ++i) {
-      packed.as<float>()[(i % columns / width * depth + i / columns) * width + i % columns % width] = b[i];
+    Floats packed;
+    for (int64_t first = 0; first < columns; first += kernels_.panel_width) {
+      const int64_t count = std::min(kernels_.panel_width, columns - first);
+      const int64_t width = count < kernels_.vector_width ? count : round_up(count, kernels_.vector_width);
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t i = 0; i < width; ++i) packed.push_back(i < count ? b[k * columns + first + i] : kNan);
+      }
     }
+    packed.resize(packed.size() + kernels_.vector_width, kNan);
     Floats sums(rows * (columns + 1), kUntouched);
-    kernels_.multiply({a.data(), depth, packed.as<float>(), sums.data(), columns + 1, rows, columns, depth});
+    kernels_.multiply({a.data(), depth, packed.data(), sums.data(), columns + 1, rows, columns, depth});
     return sums;
   }
 
@@ -91,13 +94,13 @@ class SimdKernels : public testing::TestWithParam<const Kernels*> {
 TEST_P(SimdKernels, MultiplyEverySizeOfBlock) {
   for (int64_t rows = 1; rows <= 13; ++rows) {
     for (int64_t columns = 1; columns <= 135; columns += rows <= 2 ? 1 : 5) expect_right_product(rows, columns, 3);
-    expect_right_product(rows, 131, 260);
+    expect_right_product(rows, 131, 330);
   }
 }
 
 TEST_P(SimdKernels, GiveARowTheSameBitsInAnyBatch) {
   constexpr int64_t kColumns = 150;
-  constexpr int64_t kDepth = 300;
+  constexpr int64_t kDepth = 400;
   const Floats a = random_floats(7 * kDepth, 1);
   const Floats b = random_floats(kDepth * kColumns, 2);
   const Floats all = multiply(a, b, 7, kColumns, kDepth);

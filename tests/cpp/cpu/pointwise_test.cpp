@@ -76,6 +76,29 @@ TEST_F(CpuPointwise, ReadsAndWritesThroughViewsAcrossTilesAndThreads) {
   }
 }
 
+TEST_F(CpuPointwise, SeesNewValuesInARepeatedLoad) {
+  const Value x = input(random(kF32, {300, 7}));
+  const Value bias = input(random(kF32, {7}));
+  output(b_->map({x, bias}, [](auto in) { return in[0] + in[1]; }));
+  Runner runner(graph_);
+  expect_as_reference(runner.run(inputs_), 1e-7);
+  inputs_[1].as<float>()[0] += 1;
+  expect_as_reference(runner.run(inputs_), 1e-7);
+}
+
+TEST_F(CpuPointwise, StoresOutputsThatShareValues) {
+  Program program;
+  const int x = program.input(0, kF32);
+  const int wide = program.apply(Opcode::kNegate, {program.cast(x, kF64)});
+  const int square = program.apply(Opcode::kMultiply, {x, program.cast(wide, kF32)});
+  for (const int value : {square, x, program.cast(square, kI8), square, program.constant(2.0, kF32)}) {
+    program.add_output(value);
+  }
+  const Value first = b_->add(ops::Map{program}, {input(random(kF32, {1100}, 9))});
+  for (int i = 0; i < std::ssize(program.outputs()); ++i) output({first.node, i});
+  expect_as_reference(1e-7);
+}
+
 TEST_F(CpuPointwise, MakesIntegersFromSizes) {
   graph_.symbols = {"n"};
   const Dim n = Dim::symbol(0);

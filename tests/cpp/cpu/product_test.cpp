@@ -34,6 +34,13 @@ TEST_F(CpuProduct, BroadcastsBatches) {
   expect_as_reference(kTolerance);
 }
 
+TEST_F(CpuProduct, KeepsANanToItsOwnColumn) {
+  const Value a = input(random(kF32, {4, 6}));
+  output(b_->matmul(a, input(random(kF32, {6, 3})), kF32));
+  inputs_[1].as<float>()[4] = std::numeric_limits<float>::quiet_NaN();
+  expect_as_reference(kTolerance);
+}
+
 TEST_F(CpuProduct, SumsSixteenBitFloatsInFloat32) {
   for (const DType dtype : {kF16, kBF16}) {
     reset();

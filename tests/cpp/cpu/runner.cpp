@@ -17,7 +17,7 @@ FusedModel fuse_canonical(const Graph& graph) {
   return fuse(canonicalize(graph, log));
 }
 
-// Floats are NaN, so that reading what was never written shows.
+// So that reading what was never written shows.
 Tensor poisoned(DType dtype, int64_t count) {
   const Tensor tensor = Tensor::allocate(dtype, {count});
   std::memset(tensor.data, 0xff, tensor.bytes());
@@ -33,10 +33,22 @@ Runner::Runner(const Graph& graph)
   executables_ = backend_->load(steps);
 }
 
+void Runner::bind(const Sizes& sizes) {
+  sizes_ = sizes;
+  scratch_.clear();
+  std::vector<std::unique_ptr<Launch>> launches;
+  for (const auto& executable : executables_) {
+    launches.push_back(executable->bind(sizes));
+    scratch_.push_back(poisoned(DType::kU8, static_cast<int64_t>(launches.back()->scratch_bytes())));
+  }
+  sequence_ = backend_->make_sequence(std::move(launches), signals_);
+}
+
 std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs) {
   std::vector<Shape> shapes;
   for (const Tensor& input : inputs) shapes.push_back(input.shape);
   const Sizes sizes = solve_sizes(graph_, shapes);
+  if (!sequence_ || sizes != sizes_) bind(sizes);
 
   std::vector<Tensor> outputs(graph_.outputs.size());
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
@@ -50,21 +62,16 @@ std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs) {
     outputs[buffer.index].shape = evaluate(graph_.type(graph_.outputs[buffer.index].value).shape, sizes);
   }
 
-  std::vector<std::unique_ptr<Launch>> launches;
   std::vector<Addresses> addresses;
-  std::vector<Tensor> scratch;
   for (std::size_t i = 0; i < executables_.size(); ++i) {
-    launches.push_back(executables_[i]->bind(sizes));
-    scratch.push_back(poisoned(DType::kU8, static_cast<int64_t>(launches.back()->scratch_bytes())));
-    addresses.push_back({.scratch = scratch.back().data});
+    addresses.push_back({.scratch = scratch_[i].data});
     for (const Access* access : model_.regions[i].accesses()) {
       const int64_t offset = access->view.offset.evaluate(sizes) * static_cast<int64_t>(size_of(access->dtype));
       addresses.back().accesses.push_back(access->buffer < 0 ? nullptr : buffers_[access->buffer].as<char>() + offset);
     }
   }
-  const Signals signals = backend_->make_signals();
-  backend_->make_sequence(std::move(launches), signals)->enqueue(addresses, nullptr);
-  faulted_ = *signals.fault != 0;
+  *signals_.fault = 0;
+  sequence_->enqueue(addresses, nullptr);
   return outputs;
 }
 

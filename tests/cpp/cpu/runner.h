@@ -10,22 +10,28 @@
 
 namespace fusible::cpu {
 
-/// Every buffer is allocated on its own, so that a sanitizer sees an access outside it.
+/// Every buffer is allocated on its own, and starts as NaNs.
 class Runner {
  public:
   explicit Runner(const Graph& graph);
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   /// Whether the last run clamped an index.
-  bool faulted() const { return faulted_; }
+  bool faulted() const { return *signals_.fault != 0; }
 
  private:
+  void bind(const Sizes& sizes);
+
   const Graph& graph_;
   FusedModel model_;
   std::shared_ptr<Backend> backend_;
   std::vector<std::shared_ptr<Executable>> executables_;
   std::vector<Tensor> buffers_;
-  bool faulted_ = false;
+  // Kept while the sizes stay, as in a context.
+  Sizes sizes_;
+  std::unique_ptr<Sequence> sequence_;
+  std::vector<Tensor> scratch_;
+  Signals signals_ = backend_->make_signals();
 };
 
 Tensor tensor_of(DType dtype, const Shape& shape, const std::vector<Scalar>& values);
