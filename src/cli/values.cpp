@@ -13,7 +13,7 @@
 namespace fusible::cli {
 
 NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
-  std::mt19937_64 random;  // NOLINT(bugprone-random-generator-seed): runs must repeat.
+  std::mt19937_64 random;
   std::uniform_real_distribution<double> real(-1, 1);
   std::uniform_int_distribution<std::int64_t> integer(0, 1);
   NamedTensors inputs;

@@ -5,7 +5,9 @@ import warnings
 import numpy as np
 import onnx
 import torch
-from onnx import helper, numpy_helper
+from onnx import helper
+
+from models import make_model
 
 FEATURES = 13
 OUTPUTS = ["output", "h_out", "c_out"]
@@ -49,42 +51,29 @@ def sequences(batch, steps, features=FEATURES, seed=0):
     return np.random.default_rng(seed).standard_normal((batch, steps, features), np.float32)
 
 
-def value(name, dtype, shape):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-
-
-def save(path, nodes, inputs, outputs, weights=()):
-    graph = helper.make_graph(nodes, "sample", inputs, outputs, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+def save(path, nodes, inputs, **options):
+    onnx.save(make_model(nodes, inputs, **options), path)
     return path
 
 
 def transpose(path, dtype=np.float32, rank=2):
     """y = x.T, which is exact in every type."""
     sizes = [f"n{axis}" for axis in range(rank)]
-    node = helper.make_node("Transpose", ["x"], ["y"])
-    return save(path, [node], [value("x", dtype, sizes)], [value("y", dtype, sizes[::-1])])
+    return save(path, "y = Transpose(x)", {"x": np.zeros((), dtype)}, axes={"x": sizes})
 
 
 def difference(path, names=("a", "b"), output="y"):
     """The first input less the second. Both are [rows, 3]."""
-    inputs = [value(name, np.float32, ["rows", 3]) for name in names]
-    return save(path, [helper.make_node("Sub", names, [output])], inputs, [value(output, np.float32, ["rows", 3])])
+    nodes = [helper.make_node("Sub", names, [output])]
+    return save(path, nodes, dict.fromkeys(names, np.float32(0)), axes={name: ["rows", 3] for name in names})
 
 
 def lookup(path):
-    """y = TABLE[ids]."""
-    node = helper.make_node("Gather", ["table", "ids"], ["y"], name="embedding")
-    weights = [numpy_helper.from_array(TABLE, "table")]
-    return save(path, [node], [value("ids", np.int64, ["n"])], [value("y", np.float32, ["n", 3])], weights)
+    return save(path, "y = Gather(table, ids)", {"ids": np.int64(0)}, constants={"table": TABLE}, axes={"ids": ["n"]})
 
 
 def unsupported(path):
-    nodes = [
-        helper.make_node("Frobnicate", ["x"], ["t"], name="first"),
-        helper.make_node("Twiddle", ["t"], ["y"], name="second"),
-    ]
-    return save(path, nodes, [value("x", np.float32, [2])], [value("y", np.float32, [2])])
+    return save(path, "[first] t = Frobnicate(x) [second] y = Twiddle(t)", {"x": np.float32(0)})
 
 
 def write(path, content):
