@@ -58,6 +58,11 @@ std::optional<Fraction> divide(const Dim& a, const Dim& b, DType dtype) {
   return b.is_constant() ? std::optional(Fraction{a, b.value()}) : std::nullopt;
 }
 
+std::optional<Fraction> remainder(const Dim& a, const Dim& b, int64_t unit) {
+  if (!b.never_negative()) return std::nullopt;
+  return Fraction{(a - truncating_div(a, b) * b) * min(b, 1), unit};
+}
+
 std::optional<Fraction> apply_unary(Opcode opcode, DType result, const Fraction& operand) {
   using enum Opcode;
   const auto& [a, unit] = operand;
@@ -91,7 +96,7 @@ std::optional<Fraction> apply_exactly(const Instruction& instruction, std::span<
     case kSubtract: return Fraction{a - b, unit};
     case kMultiply: case kAnd: return Fraction{x.numerator * y.numerator, unit};
     case kDivide: return divide(a, b, result);
-    case kRemainder: return b.never_negative() ? std::optional(Fraction{a - truncating_div(a, b) * b, unit}) : std::nullopt;
+    case kRemainder: return remainder(a, b, unit);
     case kMin: return Fraction{min(a, b), unit};
     case kMax: case kOr: return Fraction{max(a, b), unit};
     case kEqual: return Fraction{1 - differs(a, b)};
