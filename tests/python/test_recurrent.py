@@ -293,7 +293,7 @@ def test_edges_of_the_input(build):
     for length in (5, -1):
         with pytest.raises(fusible.Error, match="length"):
             engine.run(inputs | {"lengths": np.int32([4, length, 1])})
-    with pytest.raises(fusible.Error, match="'h0'.*batch is 3"):
+    with pytest.raises(fusible.Error, match=r"'h0'.*batch is 3"):
         engine.run(inputs | {"h0": normal(2, 5, 20)})
 
     outputs = engine.run(inputs)
