@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/error.h"
+#include "base/tensor.h"
 
 namespace fusible::onnx {
 namespace {
@@ -42,6 +42,17 @@ std::size_t read_number(const ExternalData::Entries& entries, std::string_view k
 
 }  // namespace
 
+MappedFile copy_or_map(const fs::path& path, std::size_t& budget) {
+  MappedFile file = map_file(path);
+  const std::size_t size = file.bytes.size();
+  if (size > budget) return file;
+  budget -= size;
+  const std::shared_ptr<void> copy = allocate_host(size);
+  auto* bytes = static_cast<char*>(copy.get());
+  file.bytes.copy(bytes, size);
+  return {{bytes, size}, copy};
+}
+
 fs::path ExternalData::resolve(std::string_view location) const {
   const fs::path relative = fs::path(location).lexically_normal();
   require(relative.is_relative() && !is_within(relative, ".."), "its external data '{}' is outside the model's folder",
@@ -57,7 +68,7 @@ MappedFile ExternalData::find(const Entries& entries, std::size_t size) {
   const auto named = entries.find("location");
   require(named != entries.end() && !named->second.empty(), "its external data has no location");
   const std::string_view location = named->second;
-  if (!files_.contains(location)) files_.emplace(location, map_file(resolve(location)));
+  if (!files_.contains(location)) files_.emplace(location, copy_or_map(resolve(location), copy_budget_));
   const auto& [bytes, owner] = files_.at(location);
 
   const std::size_t offset = read_number(entries, "offset", 0);

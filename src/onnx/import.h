@@ -12,7 +12,7 @@ struct Model;
 
 using Warn = std::function<void(std::string_view)>;
 
-/// Reads an ONNX file. Weights stay mapped from it and from its external data.
+/// Reads an ONNX file. The weights of a large model stay mapped from it and from its external data.
 Graph import_model(const std::filesystem::path& path, const Warn& warn = {});
 
 /// The same, for a model that has been read.

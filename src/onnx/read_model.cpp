@@ -98,7 +98,7 @@ class GraphReader {
 };
 
 // Empty if the bytes are not a whole ModelProto.
-std::optional<Model> parse_model(const MappedFile& file, const std::filesystem::path& path) {
+std::optional<Model> parse_model(const MappedFile& file, const ExternalData& external) {
   Model model{.owner = file.owner};
   std::string_view graph;
   Names opsets;
@@ -113,7 +113,7 @@ std::optional<Model> parse_model(const MappedFile& file, const std::filesystem::
       Field::for_each(opset, [&](Field& field) { return field.read(1, domain) || field.read(2, version); });
       if (normalize_domain(domain).empty()) model.opset = version;
     }
-    model.graph = GraphReader({file.owner, ExternalData(path)}).read_graph(graph, 0);
+    model.graph = GraphReader({file.owner, external}).read_graph(graph, 0);
   } catch (const protozero::exception&) {
     return std::nullopt;
   }
@@ -155,8 +155,9 @@ std::string diagnose(std::string_view bytes) {
 }  // namespace
 
 Model read_model(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
-  std::optional<Model> model = parse_model(file, path);
+  std::size_t copy_budget = kCopyBudget;
+  const MappedFile file = copy_or_map(path, copy_budget);
+  std::optional<Model> model = parse_model(file, ExternalData(path, copy_budget));
   if (!model) fail("{} {}", path.string(), diagnose(file.bytes));
   return std::move(*model);
 }

@@ -6,7 +6,7 @@
 
 namespace fusible::onnx {
 
-/// Maps and parses an ONNX file. Where the file is something else, the refusal says what.
+/// Parses an ONNX file. Where the file is something else, the refusal says what.
 Model read_model(const std::filesystem::path& path);
 
 }  // namespace fusible::onnx

@@ -77,8 +77,13 @@ def check(tmp_path, device):
             outputs = engine.run({name: value.numpy() for name, value in zip(names, inputs)})
             expected = [value.detach().numpy() for value in tree_leaves(module(*inputs))]
             assert_close(outputs, dict(zip(outputs, expected, strict=True)))
+        return engine
 
     return check_module
+
+
+def kinds_of_steps(engine, shapes):
+    return [step["kind"] for step in engine.plan(shapes).to_dict()["steps"]]
 
 
 exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
@@ -87,7 +92,12 @@ exporters = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript",
 def test_two_bidirectional_layers_with_dynamic_batch_and_time(check):
     module = nn.LSTM(293, 128, 2, batch_first=True, bidirectional=True)
     calls = [(torch.randn(batch, steps, 293),) for batch, steps in [(1, 60), (32, 60), (5, 1), (3, 201)]]
-    check(module, calls, [{0: "batch", 1: "time"}], dynamo=False, opset_version=14)
+    engine = check(module, calls, [{0: "batch", 1: "time"}], dynamo=False, opset_version=14)
+
+    short, long = (kinds_of_steps(engine, {"input0": (32, steps, 293)}) for steps in (60, 600))
+    assert len(short) == len(long)
+    assert short.count("rnn") == 2
+    assert "copy" not in short
 
 
 @exporters
@@ -102,6 +112,11 @@ def test_two_bidirectional_layers_with_dynamic_batch_and_time(check):
 )
 def test_static_shapes(check, make_module, shape, dynamo):
     check(make_module(), [(torch.randn(shape),)], dynamo=dynamo)
+
+
+def test_dynamic_rnn(check):
+    calls = [(torch.randn(batch, steps, 9),) for batch, steps in [(1, 4), (5, 7)]]
+    check(nn.RNN(9, 11, 2, batch_first=True), calls, [{0: "batch", 1: "time"}], dynamo=False)
 
 
 @pytest.mark.parametrize("opset", [9, 20])

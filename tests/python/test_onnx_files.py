@@ -62,6 +62,7 @@ def test_a_file_cut_off_anywhere(tmp_path):
         assert "cut off" in refusal(path), size
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_damaged_file_loads_or_is_refused(tmp_path):
     whole = np.frombuffer(Layer("LSTM", 1, features=1, states=True).model().SerializeToString(), np.uint8)
     random, path, refused = np.random.default_rng(0), tmp_path / "model.onnx", 0
@@ -121,8 +122,26 @@ def test_a_faulty_graph(tmp_path, nodes, message):
     assert message in refusal(save(make_model(nodes, INPUTS, ["y"], constants=constants), tmp_path))
 
 
+def as_if_from_pytorch(model):
+    model.producer_name = "pytorch"
+    return model
+
+
 def test_an_opset_that_is_too_old(tmp_path):
     assert "opset 6" in refusal(save(make_model("y = Relu(x)", INPUTS, opset=6), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (make_model("y = Relu(x)", INPUTS, opset=99), "opset 99"),
+        (make_model("y = Squeeze(x)", INPUTS, axes={"x": ["n", 3]}), "keeps each dynamic axis"),
+        (as_if_from_pytorch(Layer("GRU", 2).model()), "linear_before_reset=0"),
+    ],
+)
+def test_a_doubtful_model_compiles_with_a_warning(tmp_path, model, message):
+    with pytest.warns(Warning, match=message):
+        compile_file(save(model, tmp_path))
 
 
 def test_subgraphs_nested_too_deep(tmp_path):
@@ -222,6 +241,14 @@ def test_external_data_as_onnx_writes_it(tmp_path, monkeypatch, one_file):
     save(layer.model(), tmp_path, save_as_external_data=True, all_tensors_to_one_file=one_file, size_threshold=0)
     monkeypatch.chdir(tmp_path)
     assert_close(compile_file("model.onnx").run(inputs), expected)
+
+
+def test_an_engine_outlives_a_new_export_over_its_files(tmp_path):
+    (tmp_path / "w.bin").write_bytes(WEIGHT.tobytes())
+    engine = compile_file(with_external_weight(tmp_path, location="w.bin"))
+    (tmp_path / "w.bin").write_bytes(bytes(WEIGHT.nbytes))
+    (tmp_path / "model.onnx").write_bytes(b"")
+    assert_close(engine.run(INPUTS), {"y": INPUTS["x"] + WEIGHT})
 
 
 def test_external_data_at_an_odd_offset_in_a_subfolder(tmp_path):

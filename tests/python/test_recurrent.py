@@ -1,7 +1,5 @@
 """LSTM, GRU and RNN nodes on the device, judged by ONNX Runtime."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -122,8 +120,9 @@ def test_cell_features(check, layer):
     check(layer)
 
 
-@pytest.mark.parametrize("layer", [layer for layer in FEATURES.values() if layer.hidden < 100], ids=str)
-def test_the_reference_agrees_with_onnxruntime(tmp_path, layer):
+@pytest.mark.parametrize("feature", [name for name, layer in FEATURES.items() if layer.hidden < 100])
+def test_the_reference_agrees_with_onnxruntime(tmp_path, feature):
+    layer = FEATURES[feature]
     inputs = layer.inputs(7, 5)
     assert_close(fusible.reference(save(layer.model(), tmp_path), inputs), layer.expected(inputs), STRICT_TOLERANCE)
 
@@ -280,16 +279,15 @@ def test_weights_that_the_graph_computes(build):
 
 
 def test_edges_of_the_input(build):
-    layer = Layer("LSTM", 20, BOTH, states=True)
-    with_lengths = replace(layer, lengths=True)
-    engine = build(with_lengths.model())
+    layer = Layer("LSTM", 20, BOTH, states=True, lengths=True)
+    engine = build(layer.model())
 
     no_steps = engine.run(layer.inputs(0, 3) | {"lengths": np.zeros(3, np.int32)})
     assert no_steps["y"].shape == (0, 2, 3, 20)
     assert not no_steps["h"].any() and not no_steps["c"].any()
-    assert engine.run(with_lengths.inputs(4, 0))["y"].shape == (4, 2, 0, 20)
+    assert engine.run(layer.inputs(4, 0))["y"].shape == (4, 2, 0, 20)
 
-    inputs = with_lengths.inputs(4, 3)
+    inputs = layer.inputs(4, 3)
     for length in (5, -1):
         with pytest.raises(fusible.Error, match="length"):
             engine.run(inputs | {"lengths": np.int32([4, length, 1])})
@@ -297,7 +295,7 @@ def test_edges_of_the_input(build):
         engine.run(inputs | {"h0": normal(2, 5, 20)})
 
     outputs = engine.run(inputs)
-    assert_close(outputs, with_lengths.expected(inputs))
+    assert_close(outputs, layer.expected(inputs))
     np.testing.assert_equal(engine.run(inputs), outputs)
 
 
