@@ -69,6 +69,7 @@ using OpTable = std::map<std::string_view, Lowering>;
 OpTable constant_ops();
 OpTable control_ops();
 OpTable elementwise_ops();
+OpTable indexing_ops();
 OpTable layout_ops();
 OpTable linear_ops();
 OpTable packing_ops();

@@ -61,11 +61,12 @@ Value Builder::add_node(Op op, std::vector<Value> inputs) {
 }
 
 Value Builder::add(Op op, std::vector<Value> inputs) {
-  Value value = add_node(op, std::move(inputs));
+  const bool expands = op.as<ops::Expand>() != nullptr;
+  Value value = add_node(std::move(op), std::move(inputs));
   auto elements = known_.fold(graph_.producer(value));
   if (!elements) return value;
   // Floats may be weights, which stay recipes, and a splat stays a splat.
-  if (!is_float(dtype(value)) && op.as<ops::Expand>() == nullptr) return sizes(to_dims(*elements), type(value));
+  if (!is_float(dtype(value)) && !expands) return sizes(to_dims(*elements), type(value));
   known_.remember(value, std::move(*elements));
   return value;
 }

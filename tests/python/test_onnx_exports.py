@@ -45,6 +45,18 @@ class Packed(nn.Module):
         return rnn.pad_packed_sequence(y, True)[0], h
 
 
+class LastStep(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.GRU(9, 6, batch_first=True)
+        self.start = nn.Parameter(torch.randn(1, 1, 6))
+
+    def forward(self, x, lengths):
+        y, _ = self.layer(x, self.start.repeat(1, x.shape[0], 1))
+        last = lengths - 1
+        return y[torch.arange(x.shape[0]), last], y.gather(1, last.view(-1, 1, 1).expand(-1, 1, 6))
+
+
 class Cells(nn.Module):
     def __init__(self):
         super().__init__()
@@ -144,6 +156,12 @@ def test_packed_sequences(check, enforce_sorted):
     batches = [sorted(lengths, reverse=True) for lengths in batches] if enforce_sorted else batches
     calls = [(torch.randn(len(lengths), max(lengths), 9), torch.tensor(lengths)) for lengths in batches]
     check(Packed(enforce_sorted), calls, [{0: "batch", 1: "time"}, {0: "batch"}], dynamo=False)
+
+
+@exporters
+def test_a_learned_state_and_each_sequences_last_step(check, dynamo):
+    calls = [(torch.randn(len(lengths), 4, 9), torch.tensor(lengths)) for lengths in ([2, 4, 1], [3, 3, 1, 4, 2])]
+    check(LastStep(), calls, [{0: "batch"}] * 2, dynamo=dynamo)
 
 
 @exporters

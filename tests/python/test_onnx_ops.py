@@ -239,6 +239,15 @@ def test_sorting_and_scattering_integers(check):
     check(nodes, *calls, constants={"two": [2], "marks": [-1, -2]}, axes={"x": ["n"]})
 
 
+def test_an_index_out_of_its_own_axis_does_not_reach_the_next_row(tmp_path, device):
+    inputs = {"x": normal(3, 4), "i": np.int64([[-1, -4], [0, 3]])}
+    engine = fusible.compile(save(make_model("y = GatherND(x, i)", inputs), tmp_path), device=device)
+    np.testing.assert_array_equal(engine.run(inputs)["y"], inputs["x"][[2, 0], [0, 3]])
+    for point in ([0, 4], [1, -5], [2**62, 0]):
+        with pytest.raises(fusible.Error, match="index"):
+            engine.run(inputs | {"i": np.int64([[0, 0], point])})
+
+
 def test_an_index_out_of_range_is_reported(tmp_path, device):
     table = normal(5, 3)
     model = make_model("y = Gather(table, i)", {"i": np.int64([0, 0])}, constants={"table": table})
