@@ -50,7 +50,9 @@ void count_weights(const LoweredModel& model, const Sizes& sizes, PlanReport& pl
   for (std::size_t i = 0; i < model.buffers.size(); ++i) {
     const Buffer& buffer = model.buffers[i];
     if (buffer.is_constant() && in_calls[i]) plan.weight_bytes += static_cast<int64_t>(bytes_of(buffer, sizes));
-    if (buffer.role == Buffer::Role::kSource && is_float(buffer.dtype)) plan.parameters += buffer.source.count();
+    const bool is_weight =
+        buffer.role == Buffer::Role::kSource && is_float(buffer.dtype) && !buffer.source.shape.empty();
+    if (is_weight) plan.parameters += buffer.source.count();
   }
 }
 

@@ -13,9 +13,11 @@ RemovalLog explain_removals(const Graph& imported, const FusedModel& model, Remo
   for (std::size_t i = 0; i < is_constant.size(); ++i) {
     const Node& node = imported.nodes()[i];
     const bool is_layout = is_view(node.op) || node.op.as<ops::Concat>() != nullptr;
-    const char* reason = is_constant[i] ? "it depends on constants alone, and is done once, at load"
-                         : is_layout    ? "it is a layout, which became the strides of its neighbours"
-                                        : "no output needs it";
+    const bool is_size = node.op.as<ops::SizeList>() != nullptr;
+    const char* reason = is_size          ? "it computes sizes, which the host works out once for each shape"
+                         : is_constant[i] ? "it depends on constants alone, and is done once, at load"
+                         : is_layout      ? "it is a layout, which became the strides of its neighbours"
+                                          : "no output needs it";
     for (const std::string& source : node.sources) log.emplace(source, reason);
   }
   for (const Region& region : model.regions) {

@@ -1,10 +1,18 @@
 #include "kernels/family.h"
 
 #include <algorithm>
+#include <array>
+
+#include "kernels/families.h"
 
 namespace fusible {
 
-std::span<const Family* const> all_families() { return {}; }
+std::span<const Family* const> all_families() {
+  using namespace families;  // NOLINT(google-build-using-namespace)
+  static const std::array all{&pointwise(),       &pack_rows(),          &wgmma_product(),   &mma_product(),
+                              &library_product(), &cluster_recurrence(), &grid_recurrence(), &streamed_recurrence()};
+  return all;
+}
 
 const Family& family_of(const Tactic& tactic) {
   const auto found = std::ranges::find(all_families(), tactic.family, &Family::name);

@@ -19,6 +19,7 @@ struct Problem {
   const Target& target;
   const Sizes& sizes;
 
+  int64_t count(const Dim& size) const { return size.evaluate(sizes); }
   double at(const Dim& size) const { return static_cast<double>(size.evaluate(sizes)); }
 };
 

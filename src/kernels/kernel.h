@@ -38,6 +38,8 @@ struct GeneratedKernel {
   bool overlaps = false;
   Dim scratch_bytes = 0;
   std::vector<TensorMap> maps{};
+  /// Sizes that it counts in 32 bits.
+  Dims counted{};
 };
 
 /// A cuBLASLt call on accesses 0, 1 and 2: out[batch, m, n] = a[batch, m, :] . b[batch, n, :], with float32 sums.

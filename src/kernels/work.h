@@ -5,6 +5,9 @@
 
 namespace fusible {
 
+/// What the shortest kernel takes: a read, and then a write.
+constexpr double kMemoryLatencyUs = 1.0;
+
 struct Work {
   double flops = 0;
   /// Each element read or written once.

@@ -50,8 +50,6 @@ std::vector<Ranked> rank_tactics(const Problem& problem, std::vector<std::string
   }
   ensure(!ranked.empty(), "no kernel family runs a region");
   std::ranges::stable_sort(ranked, {}, &Ranked::predicted_us);
-  std::map<std::string, int> seen;
-  std::erase_if(ranked, [&](const Ranked& entry) { return ++seen[entry.tactic.family] > kMostOfOneFamily; });
   return ranked;
 }
 
@@ -102,10 +100,17 @@ std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decomp
     }
   }
   std::ranges::stable_sort(alternatives, {}, &Alternative::predicted_us);
-  const double limit = kSlowestWorthTiming * alternatives[0].predicted_us;
-  std::erase_if(alternatives, [&](const Alternative& alternative) { return alternative.predicted_us > limit; });
-  alternatives.resize(std::min(alternatives.size(), kMostAlternatives));
   return alternatives;
+}
+
+std::vector<Alternative> shortlist(std::vector<Alternative> ranked) {
+  const double limit = kSlowestWorthTiming * ranked[0].predicted_us;
+  std::map<std::string, int> seen;
+  std::erase_if(ranked, [&](const Alternative& alternative) {
+    return alternative.predicted_us > limit || ++seen[alternative.steps[0].tactic.family] > kMostOfOneFamily;
+  });
+  ranked.resize(std::min(ranked.size(), kMostAlternatives));
+  return ranked;
 }
 
 }  // namespace fusible

@@ -23,9 +23,12 @@ struct Alternative {
   std::string to_string() const;
 };
 
-/// The few alternatives that may be fastest at these sizes, best guess first. There is at least one.
+/// All alternatives at these sizes, best guess first. There is at least one.
 std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decompositions, const Target& target,
                                            const Sizes& sizes);
+
+/// The few of a ranking that are worth timing.
+std::vector<Alternative> shortlist(std::vector<Alternative> ranked);
 
 /// With the cost of its launch.
 double predict_us(const Step& step, const Target& target, const Sizes& sizes);

@@ -1,0 +1,3 @@
+add_executable(fusible_tactics tactics.cpp)
+target_link_libraries(fusible_tactics PRIVATE fusible_core)
+link_plugin_beside(fusible_tactics)

@@ -1,0 +1,141 @@
+// What every kernel takes, and how it reads and writes through views. Needs kAccesses and kSymbols.
+
+struct Arguments {
+  char* scratch;
+  unsigned* barrier;
+  int* fault;
+  Index fault_code;
+  void* at[kAccesses];
+  Index sizes[kSymbols];
+};
+
+struct alignas(64) TensorMap {
+  Bits64 opaque[16];
+};
+
+// The region's operands, loads and stores. The generator defines each, with:
+//   Stored, kSlot       the element type, and the place in `Arguments::at`
+//   kScale, kConstant   as in `Access`; kWanted is false for a store without a buffer
+//   kRun, kRepeats      how many elements from a multiple of kRun on the last axis are adjacent and aligned, or, with
+//                       kRepeats, are one element
+//   offset(a, i...)     where an element lies. It is a sum over the axes, so parts of it can be computed apart
+//   column(a, i)        the last axis's part
+template <int>
+struct Input;
+template <int>
+struct Load;
+template <int>
+struct Store;
+
+template <class A>
+using Value = Wide<typename A::Stored>;
+
+template <class A>
+__forceinline__ typename A::Stored* start_of(const Arguments& a) {
+  return static_cast<typename A::Stored*>(a.at[A::kSlot]);
+}
+
+// Elements that move in one instruction.
+template <class T, int Count>
+union Pack {
+  T elements[Count];
+  uint4 four;
+  uint2 two;
+  unsigned one;
+};
+
+// The compiler may move and merge reads of constants. Activations must wait for the kernel ahead.
+template <bool Constant, int Count, class T>
+__forceinline__ void read(const T* from, T (&to)[Count]) {
+  constexpr int kBytes = sizeof(T) * Count;
+  Pack<T, Count> bits;
+  if constexpr (kBytes < 4) {
+    for (int i = 0; i < Count; ++i) bits.elements[i] = from[i];
+  } else if constexpr (!Constant) {
+    if constexpr (kBytes == 4) bits.one = *reinterpret_cast<const unsigned*>(from);
+    if constexpr (kBytes == 8) bits.two = *reinterpret_cast<const uint2*>(from);
+    if constexpr (kBytes == 16) bits.four = *reinterpret_cast<const uint4*>(from);
+  } else if constexpr (kBytes == 4) {
+    asm("ld.global.nc.b32 %0, [%1];" : "=r"(bits.one) : "l"(from));
+  } else if constexpr (kBytes == 8) {
+    asm("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(bits.two.x), "=r"(bits.two.y) : "l"(from));
+  } else {
+    asm("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(bits.four.x), "=r"(bits.four.y), "=r"(bits.four.z), "=r"(bits.four.w)
+        : "l"(from));
+  }
+#pragma unroll
+  for (int i = 0; i < Count; ++i) to[i] = bits.elements[i];
+}
+
+// To global memory in assembly, because the compiler splits some vector stores.
+template <bool Global, int Count, class T>
+__forceinline__ void write(T* to, const T (&from)[Count]) {
+  constexpr int kBytes = sizeof(T) * Count;
+  Pack<T, Count> bits;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    bits.elements[i] = from[i];
+    if constexpr (kBytes < 4) to[i] = from[i];
+  }
+  if constexpr (kBytes == 4) *reinterpret_cast<unsigned*>(to) = bits.one;
+  if constexpr (kBytes == 8 && !Global) *reinterpret_cast<uint2*>(to) = bits.two;
+  if constexpr (kBytes == 16 && !Global) *reinterpret_cast<uint4*>(to) = bits.four;
+  if constexpr (kBytes == 8 && Global) {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(bits.two.x), "r"(bits.two.y));
+  }
+  if constexpr (kBytes == 16 && Global) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(bits.four.x), "r"(bits.four.y),
+                 "r"(bits.four.z), "r"(bits.four.w));
+  }
+}
+
+template <class A, int Count>
+constexpr int kPieceOf = lesser(lesser(Count & -Count, A::kRun), A::kRepeats ? Count : 16 / sizeof(typename A::Stored));
+
+// Count elements along the last axis, from a column that is a multiple of Count. `row` is the other axes' offset.
+template <class A, int Count>
+__forceinline__ void load(const Arguments& a, Index row, Index column, Value<A> (&values)[Count]) {
+  constexpr int kPiece = kPieceOf<A, Count>;
+#pragma unroll
+  for (int i = 0; i < Count; i += kPiece) {
+    typename A::Stored piece[A::kRepeats ? 1 : kPiece];
+    read<A::kConstant>(start_of<A>(a) + row + A::column(a, column + i), piece);
+#pragma unroll
+    for (int j = 0; j < kPiece; ++j) {
+      values[i + j] = widen(piece[A::kRepeats ? 0 : j]);
+      if constexpr (A::kScale != 1) values[i + j] *= 1 / A::kScale;
+    }
+  }
+}
+
+template <class A, int Count>
+__forceinline__ void store(const Arguments& a, Index row, Index column, const Value<A> (&values)[Count]) {
+  constexpr int kPiece = A::kRepeats ? 1 : kPieceOf<A, Count>;
+#pragma unroll
+  for (int i = 0; i < Count; i += kPiece) {
+    typename A::Stored piece[kPiece];
+#pragma unroll
+    for (int j = 0; j < kPiece; ++j) {
+      Value<A> value = values[i + j];
+      if constexpr (A::kScale != 1) value *= A::kScale;
+      piece[j] = convert<typename A::Stored>(value);
+    }
+    write<true>(start_of<A>(a) + row + A::column(a, column + i), piece);
+  }
+}
+
+template <class A>
+__forceinline__ Value<A> load_at(const Arguments& a, Index offset) {
+  Value<A> value[1];
+  load<A>(a, offset, 0, value);
+  return value[0];
+}
+
+template <class A>
+__forceinline__ void store_at(const Arguments& a, Index offset, Value<A> value) {
+  if constexpr (A::kWanted) store<A, 1>(a, offset, 0, {value});
+}
+
+// The next call that synchronises reports it.
+__forceinline__ void report_fault(const Arguments& a) { *a.fault = int(a.fault_code); }

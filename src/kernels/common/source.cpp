@@ -1,0 +1,218 @@
+#include "kernels/common/source.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <bit>
+#include <cctype>
+#include <numeric>
+
+#include "kernels/common/embedded.h"
+
+namespace fusible {
+namespace {
+
+constexpr int64_t kLongestRun = 8;
+
+std::string_view stored_type(DType dtype) {
+  require(dtype != DType::kF64, "the GPU kernels do not compute in float64");
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"bool", "unsigned char", "unsigned short", "unsigned", "Bits64", "signed char",
+                                       "short", "int", "Index", "Half", "BFloat", "float"});
+  return kNames.at(static_cast<std::size_t>(dtype));
+}
+
+std::string include_text(std::string_view path) { return fmt::format("#line 1 \"{}\"\n{}", path, kernel_file(path)); }
+
+struct Run {
+  int64_t length = 1;
+  bool repeats = false;
+};
+
+Run find_run(const View& view) {
+  if (view.axes.empty() || view.axes.back().empty()) return {kLongestRun, true};
+  const Axis& last = view.axes.back();
+  const Factor& inner = last.back();
+  const int64_t length = last.size() == 1 ? kLongestRun : std::gcd(kLongestRun, inner.size.known_divisor());
+  if (inner.stride == 0) return {length, true};
+  if (inner.stride != 1) return {};
+  int64_t aligned = std::gcd(length, view.offset.known_divisor());
+  for (const Axis& axis : view.axes) {
+    for (const Factor& factor : axis) {
+      if (&factor != &inner) aligned = std::gcd(aligned, factor.stride.known_divisor());
+    }
+  }
+  return {aligned, false};
+}
+
+}  // namespace
+
+std::string_view value_type(DType dtype) { return is_half(dtype) ? "float" : stored_type(dtype); }
+
+Source::Source(const Region& region, const Target& target, bool cooperative)
+    : region_(region),
+      cooperative_(cooperative),
+      // A step at load may read a constant that the step ahead is still writing.
+      overlaps_(target.has_dependent_launch() && !cooperative && !region.runs_at_load()) {
+  std::size_t slot = 0;
+  for (const auto& [role, accesses] :
+       {std::pair{"Input", &region.operands}, {"Load", &region.loads}, {"Store", &region.stores}}) {
+    for (std::size_t i = 0; i < accesses->size(); ++i) define_access(role, i, slot++, (*accesses)[i]);
+  }
+}
+
+void Source::include(std::string_view path) { add(include_text(path) + "#line 1 \"generated\""); }
+
+void Source::define(std::string_view name, int64_t value) { add(fmt::format("constexpr int {} = {};", name, value)); }
+
+void Source::define_size(std::string_view name, const Dim& size) {
+  add(fmt::format("__forceinline__ Index {}(const Arguments& a) {{ return {}; }}", name, print(size)));
+}
+
+void Source::define_operand(Operand operand) {
+  define("kOperand", static_cast<int>(operand));
+  include("common/operand.cuh");
+}
+
+std::string Source::print(const Dim& size) {
+  // Symbols print as s0, s1, ..., and no function's name has a digit.
+  const std::string plain = size.to_string();
+  std::string text = "Index(";
+  for (std::size_t i = 0; i < plain.size();) {
+    if (plain[i] != 's' || std::isdigit(plain[i + 1]) == 0) {
+      text += plain[i++];
+      continue;
+    }
+    std::size_t digits = 0;
+    const int symbol = std::stoi(plain.substr(i + 1), &digits);
+    symbols_ = std::max(symbols_, symbol + 1);
+    text += fmt::format("a.sizes[{}]", symbol);
+    i += 1 + digits;
+  }
+  return text + ")";
+}
+
+std::string Source::print(Scalar value, DType dtype) {
+  if (!is_float(dtype)) {
+    return fmt::format("static_cast<{}>({}ull)", value_type(dtype),
+                       static_cast<std::uint64_t>(std::get<int64_t>(value)));
+  }
+  return fmt::format("__uint_as_float({:#x}u)", std::bit_cast<std::uint32_t>(static_cast<float>(to_double(value))));
+}
+
+std::string Source::print(const Program& program, const std::function<std::string(int)>& input,
+                          const std::function<std::string(int)>& output) {
+  const auto expression = [&](const Instruction& instruction) {
+    const std::vector<int>& operands = instruction.operands;
+    switch (instruction.opcode) {
+      case Opcode::kInput:
+        return input(instruction.input_index());
+      case Opcode::kConstant:
+        return print(instruction.literal, instruction.dtype);
+      case Opcode::kCast:
+        return fmt::format("widen(convert<{}>(v{}))", stored_type(instruction.dtype), operands[0]);
+      default:
+        return fmt::format("op::{}(v{})", name_of(instruction.opcode), fmt::join(operands, ", v"));
+    }
+  };
+  std::string text;
+  for (int i = 0; const Instruction& instruction : program.instructions()) {
+    text += fmt::format("    const {} v{} = {};\n", value_type(instruction.dtype), i++, expression(instruction));
+  }
+  for (int i = 0; const int value : program.outputs()) text += fmt::format("    {} = v{};\n", output(i++), value);
+  return text;
+}
+
+std::string Source::print_offset(const Axis& axis, std::string_view index) {
+  std::string text = "0";
+  Dim inner = 1;
+  for (auto factor = axis.rbegin(); factor != axis.rend(); inner = inner * (factor++)->size) {
+    if (factor->stride == 0) continue;
+    std::string digit = inner == 1 ? std::string(index) : fmt::format("over({}, {})", index, print(inner));
+    if (factor + 1 != axis.rend()) digit = fmt::format("modulo({}, {})", digit, print(factor->size));
+    text += fmt::format(" + {} * {}", digit, print(factor->stride));
+  }
+  return text;
+}
+
+void Source::define_access(std::string_view role, std::size_t number, std::size_t slot, const Access& access) {
+  const std::vector<Axis>& axes = access.view.axes;
+  std::string parameters;
+  std::string offset = "0";
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    parameters += fmt::format(", Index i{}", i);
+    offset += " + " + print_offset(axes[i], fmt::format("i{}", i));
+  }
+  const Run run = find_run(access.view);
+  add(fmt::format(R"(template <> struct {role}<{number}> {{
+  using Stored = {stored};
+  static constexpr int kSlot = {slot}, kRun = {run};
+  static constexpr bool kRepeats = {repeats}, kConstant = {constant}, kWanted = {wanted};
+  static constexpr float kScale = {scale:a};
+  __forceinline__ static Index offset(const Arguments& a{parameters}) {{ return {offset}; }}
+  __forceinline__ static Index column(const Arguments& a, Index i) {{ return {column}; }}
+}};)",
+                  fmt::arg("role", role), fmt::arg("number", number), fmt::arg("stored", stored_type(access.dtype)),
+                  fmt::arg("slot", slot), fmt::arg("run", run.length), fmt::arg("repeats", run.repeats),
+                  fmt::arg("constant", access.is_constant), fmt::arg("wanted", access.buffer >= 0),
+                  fmt::arg("scale", access.scale), fmt::arg("parameters", parameters), fmt::arg("offset", offset),
+                  fmt::arg("column", print_offset(axes.empty() ? Axis{} : axes.back(), "i"))));
+}
+
+void Source::define_epilogue(DType anchor_type) {
+  const auto for_each = [&](std::string_view role, const std::vector<Access>& accesses, std::string_view pattern) {
+    std::string text;
+    for (std::size_t i = 0; i < accesses.size(); ++i) {
+      text += fmt::format(fmt::runtime(pattern), fmt::arg("type", fmt::format("{}<{}>", role, i)),
+                          fmt::arg("name", fmt::format("{}{}", role, i)));
+    }
+    return text;
+  };
+  const auto for_all = [&](std::string_view pattern) {
+    return for_each("Load", region_.loads, pattern) + for_each("Store", region_.stores, pattern);
+  };
+  const int first_load = region_.first_load_input();
+  const std::string program = print(
+      region_.program, [&](int i) { return i < first_load ? "anchor[i]" : fmt::format("Load{}[i]", i - first_load); },
+      [](int i) { return fmt::format("Store{}[i]", i); });
+  const bool has_rows = region_.domain.size() == 3;
+  add(fmt::format(
+      R"(using AnchorValue = {anchor};
+struct Row {{
+{offsets}  Row() = default;
+  __forceinline__ Row(const Arguments& a, Index batch, Index row) {{
+{locate}  }}
+}};
+template <int Count> struct Epilogue {{
+{loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, Index column) {{
+{loads}  }}
+  __forceinline__ void finish(const Arguments& a, const Row& row, Index column, const AnchorValue (&anchor)[Count]) const {{
+{results}#pragma unroll
+  for (int i = 0; i < Count; ++i) {{
+{program}  }}
+{stores}  }}
+}};)",
+      fmt::arg("anchor", value_type(anchor_type)), fmt::arg("offsets", for_all("  Index {name} = 0;\n")),
+      fmt::arg("locate", has_rows ? for_all("    {name} = {type}::offset(a, batch, row, 0);\n") : ""),
+      fmt::arg("loaded", for_each("Load", region_.loads, "  Value<{type}> {name}[Count];\n")),
+      fmt::arg("loads", for_each("Load", region_.loads, "    load<{type}>(a, row.{name}, column, {name});\n")),
+      fmt::arg("results", for_each("Store", region_.stores, "    Value<{type}> {name}[Count];\n")),
+      fmt::arg("program", program),
+      fmt::arg("stores", for_each("Store", region_.stores, "    store<{type}>(a, row.{name}, column, {name});\n"))));
+}
+
+GeneratedKernel Source::finish(GeneratedKernel kernel) const {
+  const bool rounds_results = region_.as<anchor::Recurrence>() != nullptr && !region_.exact;
+  kernel.source = fmt::format(
+      "constexpr int kAccesses = {}, kSymbols = {};\nconstexpr bool kOverlaps = {}, kExact = {}, kFastTanh = {};\n",
+      region_.accesses().size(), symbols_, overlaps_, region_.exact, rounds_results);
+  for (const char* path : {"common/basics.cuh", "common/math.cuh", "common/arguments.cuh", "common/sync.cuh"}) {
+    kernel.source += include_text(path);
+  }
+  kernel.source += "#line 1 \"generated\"\n" + body_;
+  kernel.cooperative = cooperative_;
+  kernel.overlaps = overlaps_;
+  return kernel;
+}
+
+}  // namespace fusible

@@ -1,0 +1,84 @@
+// Ways to wait. Needs kOverlaps: whether the launch lets this kernel start before the one ahead of it ends.
+
+// Before this, a kernel may read only constants and write no global memory.
+__forceinline__ void wait_for_kernel_ahead() {
+  if constexpr (kOverlaps) asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+// Ends a wait of more than 8 seconds with a trap, so that a bug cannot hang the card.
+struct Patience {
+  unsigned deadline = 0;
+
+  __forceinline__ void spend() {
+    unsigned now;  // In units of 2^32 ns.
+    asm volatile("mov.u32 %0, %%globaltimer_hi;" : "=r"(now));
+    if (deadline == 0) deadline = now + 2;
+    if (now > deadline) __trap();
+  }
+};
+
+__forceinline__ unsigned load_acquire(const unsigned* word) {
+  unsigned value;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+  return value;
+}
+
+__forceinline__ void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+
+// For a cooperative launch. All arrivals add up to 2^31, which flips the top bit and leaves the word ready for reuse.
+__forceinline__ void sync_grid(const Arguments& a) {
+  constexpr unsigned kTopBit = 0x80000000;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    fence_device();
+    const unsigned before = atomicAdd(a.barrier, blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1);
+    for (Patience patience; ((load_acquire(a.barrier) ^ before) & kTopBit) == 0;) patience.spend();
+  }
+  __syncthreads();
+}
+
+// Copies `present` bytes from global to shared memory, and fills the rest with zeros.
+template <int Bytes>
+__forceinline__ void copy_async(unsigned to, const void* from, int present = Bytes) {
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(present), "n"(Bytes)
+                 : "memory");
+  }
+}
+
+__forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int Pending>
+__forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// An mbarrier in shared memory. From sm_90.
+struct Barrier {
+  unsigned address;
+
+  __forceinline__ void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(address), "r"(arrivals)
+                 : "memory");
+  }
+  __forceinline__ void arrive() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory"); }
+  __forceinline__ void arrive_and_expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  __forceinline__ bool has_passed(unsigned parity) const {
+    unsigned passed;
+    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(passed)
+                 : "r"(address), "r"(parity)
+                 : "memory");
+    return passed;
+  }
+  __forceinline__ void wait(unsigned parity) const {
+    if (__builtin_expect(has_passed(parity), 1)) return;
+    for (Patience patience; !has_passed(parity);) patience.spend();
+  }
+};
+
+__forceinline__ void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

@@ -1,0 +1,17 @@
+// Each is defined in the folder of its anchor.
+#pragma once
+
+#include "kernels/family.h"
+
+namespace fusible::families {
+
+const Family& pointwise();
+const Family& pack_rows();
+const Family& wgmma_product();
+const Family& mma_product();
+const Family& library_product();
+const Family& cluster_recurrence();
+const Family& grid_recurrence();
+const Family& streamed_recurrence();
+
+}  // namespace fusible::families

@@ -1,0 +1,76 @@
+#include "kernels/product/main_loop.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/work.h"
+
+namespace fusible {
+namespace {
+
+constexpr int kStageRowBytes = 128;
+constexpr int kBarrierBytes = 256;
+
+// The instruction lists each register, so it cannot be a template.
+std::string write_wgmma(int columns, Operand operand) {
+  std::vector<std::string> registers;
+  std::vector<std::string> constraints;
+  for (int i = 0; i < columns / 2; ++i) {
+    registers.push_back(fmt::format("%{}", i));
+    constraints.push_back(fmt::format(R"("+f"(sums[{}][{}]))", i / 4, i % 4));
+  }
+  return fmt::format(R"(__forceinline__ void wgmma(float (&sums)[{tiles}][4], Bits64 a, Bits64 b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{type}.{type} {{{registers}}}, %{a}, %{b}, 1, 1, 1, 0, 0;"
+               : {constraints} : "l"(a), "l"(b));
+}})",
+                     fmt::arg("tiles", columns / 8), fmt::arg("columns", columns),
+                     fmt::arg("type", operand == Operand::kFp16 ? "f16" : "bf16"),
+                     fmt::arg("registers", fmt::format("{}", fmt::join(registers, ", "))), fmt::arg("a", columns / 2),
+                     fmt::arg("b", columns / 2 + 1),
+                     fmt::arg("constraints", fmt::format("{}", fmt::join(constraints, ", "))));
+}
+
+}  // namespace
+
+std::optional<std::string> wgmma_refusal(const Target& target, Operand operand) {
+  if (!target.has_wgmma()) return fmt::format("wgmma needs sm_90, and the target is sm_{}", target.sm);
+  if (!is_half(storage_of(operand))) return fmt::format("it takes 16-bit operands, and these are {}", name_of(operand));
+  return std::nullopt;
+}
+
+int MainLoop::stages(const Target& target) const {
+  // The `mma.sync` loop lends its stages to the epilogue.
+  const int free_bytes = target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes : 0);
+  return std::min(free_bytes / ((tile_m + tile_n) * kStageRowBytes), uses_wgmma ? 8 : 4);
+}
+
+int MainLoop::shared_bytes(const Target& target) const {
+  const int pipeline = stages(target) * (tile_m + tile_n) * kStageRowBytes;
+  return uses_wgmma ? pipeline + kBarrierBytes + spare_bytes : std::max(pipeline, spare_bytes);
+}
+
+double MainLoop::predict_clocks(const Target& target, double depth, double blocks) const {
+  const double row_bytes =
+      std::ceil(depth * static_cast<double>(size_of(storage_of(operand))) / kStageRowBytes) * kStageRowBytes;
+  const double flops = 2.0 * tile_m * tile_n * row_bytes / static_cast<double>(size_of(storage_of(operand)));
+  // Shuffles hold float32 to a sixth of its rate, and `mma.sync` reaches about 60% of `wgmma`'s.
+  const double efficiency = operand == Operand::kFp32 ? 0.16 : target.has_wgmma() && !uses_wgmma ? 0.6 : 1;
+  const double l2_bytes_per_clock = std::min(60.0, 40.0 * target.multiprocessors / blocks);
+  return std::max(flops / (efficiency * flops_per_clock(target, operand)),
+                  (tile_m + tile_n) * row_bytes / l2_bytes_per_clock);
+}
+
+void MainLoop::define(Source& source, const Target& target) const {
+  source.define("kTileM", tile_m);
+  source.define("kTileN", tile_n);
+  source.define("kParts", parts);
+  source.define("kStages", stages(target));
+  source.define("kUsesCopyEngine", uses_wgmma ? 1 : 0);
+  source.include("product/tile.cuh");
+  if (uses_wgmma) source.add(write_wgmma(tile_n, operand));
+  source.include(uses_wgmma ? "product/wgmma_loop.cuh" : "product/mma_loop.cuh");
+}
+
+}  // namespace fusible

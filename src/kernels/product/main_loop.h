@@ -1,0 +1,29 @@
+// The host's side of the two main loops, which products and streamed recurrences share.
+#pragma once
+
+#include "kernels/common/source.h"
+
+namespace fusible {
+
+struct MainLoop {
+  bool uses_wgmma = false;
+  Operand operand = Operand::kFp16;
+  int tile_m = 0, tile_n = 0;
+  /// Equal parts of the tile's columns; see tile.cuh.
+  int parts = 1;
+  /// Shared memory that the epilogue needs.
+  int spare_bytes = 0;
+
+  int threads() const { return uses_wgmma ? 128 * (tile_m / 64 + 1) : 256; }
+  /// As many as fit, and as help. A tile needs at least 2.
+  int stages(const Target& target) const;
+  int shared_bytes(const Target& target) const;
+  /// For one tile, with this many blocks at work.
+  double predict_clocks(const Target& target, double depth, double blocks) const;
+  void define(Source& source, const Target& target) const;
+};
+
+/// Why `wgmma` cannot be used.
+std::optional<std::string> wgmma_refusal(const Target& target, Operand operand);
+
+}  // namespace fusible

@@ -1,0 +1,88 @@
+// The main loop on `cp.async` and `mma.sync`, for sm_80 and later. Eight warps, four by two, all load and multiply.
+
+constexpr int kThreads = 256;
+constexpr int kSumWarps = 8;
+constexpr int kRowTiles = kTileM / 4 / 16;
+constexpr int kPartTiles = kPartRows / 2 / 8;
+constexpr int kPipelineBytes = kStages * kStageBytes;
+using Sums = float[kRowTiles][kParts * kPartTiles][4];
+
+__forceinline__ int first_row() { return threadIdx.x / 32 % 4 * (kTileM / 4); }
+__forceinline__ int first_column() { return threadIdx.x / 128 * (kPartRows / 2); }
+
+// Odd rows swap their two chunks, so that neighbouring rows are read from different banks.
+__forceinline__ int stage_offset(int row, int byte) { return row * kStageRowBytes + (byte ^ (row % 2 * kChunkBytes)); }
+
+struct Worker {
+  static constexpr bool kLoads = true, kSums = true;
+
+  __forceinline__ void wait_for_other_loaders() const { __syncthreads(); }
+
+  __forceinline__ static void request(int stage, const Rows& a, const Rows& b, int first_byte, int row_bytes) {
+    constexpr int kRowsAtOnce = kThreads / 8;
+    const int byte = threadIdx.x % 8 * 16;
+    const int present = min(max(row_bytes - first_byte - byte, 0), 16);
+    const int column = present > 0 ? first_byte + byte : 0;
+#pragma unroll
+    for (int base = 0; base < kTileM + kTileN; base += kRowsAtOnce) {
+      const int row = base + threadIdx.x / 8;
+      const Rows& rows = base < kTileM ? a : b;
+      const int source =
+          base < kTileM ? a.first + row : b.first_of((row - kTileM) / kPartRows) + (row - kTileM) % kPartRows;
+      if (base + kRowsAtOnce > kTileM + kTileN && row >= kTileM + kTileN) continue;
+      copy_async<16>(shared_address(shared_memory) + stage * kStageBytes + stage_offset(row, byte),
+                     rows.start + min(source, rows.count - 1) * rows.row_bytes + column, present);
+    }
+  }
+
+  __forceinline__ static void multiply_stage(Sums& sums, int stage) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int chunk = 0; chunk < kStageRowBytes; chunk += kChunkBytes) {
+      const char* own = shared_memory + stage * kStageBytes + stage_offset(lane / 4, chunk + lane % 4 * 16);
+      const auto chunk_at = [&](int row) { return *reinterpret_cast<const uint4*>(own + row * kStageRowBytes); };
+      Fragment a[kRowTiles];
+#pragma unroll
+      for (int i = 0; i < kRowTiles; ++i) {
+        a[i] = interleave(chunk_at(first_row() + 16 * i), chunk_at(first_row() + 16 * i + 8));
+      }
+#pragma unroll
+      for (int j = 0; j < kParts * kPartTiles; ++j) {
+        const uint4 b = chunk_at(kTileM + j / kPartTiles * kPartRows + first_column() + j % kPartTiles * 8);
+#pragma unroll
+        for (int i = 0; i < kRowTiles; ++i) ::multiply(sums[i][j], sums[i][j], a[i], b);
+      }
+    }
+  }
+
+  // Afterwards the pipeline's memory is free until the next call.
+  __forceinline__ void multiply(Sums& sums, const Rows& a, const Rows& b, int depth) const {
+    const int row_bytes = depth * kOperandBytes;
+    const int blocks = ceil_div(row_bytes, kStageRowBytes);
+    const auto request_block = [&](int block) {
+      if (block < blocks) request(block % kStages, a, b, block * kStageRowBytes, row_bytes);
+      commit_copies();
+    };
+    __syncthreads();
+#pragma unroll
+    for (int block = 0; block < kStages - 1; ++block) request_block(block);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block) {
+      wait_for_copies<kStages - 2>();
+      __syncthreads();
+      request_block(block + kStages - 1);
+      multiply_stage(sums, block % kStages);
+    }
+    __syncthreads();
+  }
+};
+
+// Where an epilogue may keep things between two tiles.
+__forceinline__ char* spare_memory() { return shared_memory; }
+
+__forceinline__ void prepare_pipeline(const TensorMaps&) {}
+
+template <class Body>
+__forceinline__ void run_roles(Body&& body) {
+  body(Worker{});
+}

@@ -1,0 +1,126 @@
+#include <cmath>
+#include <numeric>
+
+#include "kernels/families.h"
+#include "kernels/product/main_loop.h"
+#include "kernels/work.h"
+
+namespace fusible {
+namespace {
+
+constexpr int kSlabBytes = 16 * 40 * 4;  // Of one warp.
+
+Dim depth_of(const Region& region) { return size_of(region.operands[0].view.axes[2]); }
+
+TensorMap map_operand(const Region& region, int side, int box_rows) {
+  const View& view = region.operands[side].view;
+  const Dims shape = view.shape();
+  const Dim batch_stride = single_stride(view.axes[0]).value();
+  // One matrix serves a whole batch whose stride is 0.
+  return {.access = side,
+          .dtype = region.operands[side].dtype,
+          .sizes = {shape[2], shape[1], max(shape[0] * min(batch_stride, 1), 1)},
+          .strides = {single_stride(view.axes[1]).value(), batch_stride},
+          .box_rows = box_rows};
+}
+
+class GeneratedProduct final : public Family {
+ public:
+  explicit GeneratedProduct(bool uses_wgmma) : uses_wgmma_(uses_wgmma) {}
+
+  std::string_view name() const override { return uses_wgmma_ ? "wgmma" : "mma"; }
+  bool serves(const Anchor& anchor) const override { return std::holds_alternative<anchor::Product>(anchor); }
+
+  std::optional<std::string> refusal(const Region& region, const Target& target) const override {
+    if (!uses_wgmma_) return std::nullopt;
+    for (const Access& operand : region.operands) {
+      const Axis& rows = operand.view.axes[1];
+      const bool may_repeat =
+          !rows.empty() && !(rows[0].stride - 1).never_negative() && rows[0].stride != aligned_pitch(depth_of(region));
+      if (may_repeat) return "the copy engine cannot repeat a row";
+    }
+    return wgmma_refusal(target, region.as<anchor::Product>()->operand);
+  }
+
+  std::vector<Tactic::Settings> candidates(const Problem& problem) const override {
+    const Region& region = problem.region;
+    // Where `wgmma` can run, it is the faster at every size.
+    if (!uses_wgmma_ && !families::wgmma_product().refusal(region, problem.target)) return {};
+    std::vector<Tactic::Settings> all;
+    for (const int m : {128, 64}) {
+      for (const int n : {256, 192, 160, 128, 64, 32}) {
+        const bool exists = uses_wgmma_ || n == 128 || n == 64;
+        const bool wastes = (m > 64 && problem.count(region.domain[1]) <= m / 2) ||
+                            (n > 64 && problem.count(region.domain[2]) <= n / 2);
+        if (exists && !wastes) all.push_back({{"m", m}, {"n", n}});
+      }
+    }
+    return all;
+  }
+
+  double predict_us(const Problem& problem, const Tactic& tactic) const override {
+    constexpr double kStartUs = 1.5;
+    constexpr double kStoredBytesPerClock = 40;
+    const Target& target = problem.target;
+    const MainLoop loop = loop_for(problem.region, tactic);
+    const double tiles = problem.at(tile_count(problem.region, loop));
+    const double stored_bytes =
+        1.0 * loop.tile_m * loop.tile_n * static_cast<double>(size_of(problem.region.stores[0].dtype));
+    const double tile_clocks = loop.predict_clocks(target, problem.at(depth_of(problem.region)),
+                                                   std::min<double>(tiles, target.multiprocessors)) +
+                               stored_bytes / kStoredBytesPerClock + (uses_wgmma_ ? 300 : 1200);
+    const double busy_us = std::ceil(tiles / target.multiprocessors) * tile_clocks / target.clocks_per_us;
+    return kStartUs + std::max(busy_us, count_work(problem).memory_us);
+  }
+
+  Kernel build(const Region& region, const Target& target, const Tactic& tactic) const override {
+    const MainLoop loop = loop_for(region, tactic);
+    Source source(region, target);
+    source.define_operand(loop.operand);
+    source.define_epilogue(DType::kF32);
+    source.define("kVector", std::gcd<int64_t>(4, region.domain[2].known_divisor()));
+    source.define_size("batch_count", region.domain[0]);
+    source.define_size("row_count", region.domain[1]);
+    source.define_size("column_count", region.domain[2]);
+    source.define_size("depth", depth_of(region));
+    loop.define(source, target);
+    source.include("product/product.cuh");
+    GeneratedKernel kernel{
+        .threads = loop.threads(), .blocks = tile_count(region, loop), .shared_bytes = loop.shared_bytes(target)};
+    kernel.counted = {region.domain[1], region.domain[2], 4 * depth_of(region), kernel.blocks};
+    if (uses_wgmma_) {
+      kernel.blocks = min(kernel.blocks, target.multiprocessors);
+      kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.tile_n)};
+    }
+    return source.finish(std::move(kernel));
+  }
+
+ private:
+  MainLoop loop_for(const Region& region, const Tactic& tactic) const {
+    return {.uses_wgmma = uses_wgmma_,
+            .operand = region.as<anchor::Product>()->operand,
+            .tile_m = tactic["m"],
+            .tile_n = tactic["n"],
+            .spare_bytes = (uses_wgmma_ ? tactic["m"] / 16 : 8) * kSlabBytes};
+  }
+
+  static Dim tile_count(const Region& region, const MainLoop& loop) {
+    return region.domain[0] * ceil_div(region.domain[1], loop.tile_m) * ceil_div(region.domain[2], loop.tile_n);
+  }
+
+  bool uses_wgmma_;
+};
+
+}  // namespace
+
+const Family& families::wgmma_product() {
+  static const GeneratedProduct family(true);
+  return family;
+}
+
+const Family& families::mma_product() {
+  static const GeneratedProduct family(false);
+  return family;
+}
+
+}  // namespace fusible

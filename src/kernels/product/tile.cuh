@@ -1,0 +1,30 @@
+// What the two main loops have in common. Needs kTileM, kTileN, kParts and kStages.
+//
+// A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
+// places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:
+//   kThreads, kSumWarps, kRowTiles, kPartTiles, kPipelineBytes, Sums
+//   first_row(), first_column()   of this warp, in the tile and in a part
+//   prepare_pipeline(maps)        called by all threads; it touches no tensor
+//   run_roles(body)               calls body(role). A role has kLoads, kSums and multiply(sums, a, b, depth)
+
+constexpr int kPartRows = kTileN / kParts;
+// Of each row, along K.
+constexpr int kStageRowBytes = 128;
+constexpr int kStageBytes = (kTileM + kTileN) * kStageRowBytes;
+
+struct TensorMaps {
+  TensorMap a, b;
+};
+
+// Rows of one operand, both as the copy engine and as plain loads find them. Rows past the end give any values.
+struct Rows {
+  const TensorMap* map;
+  int matrix;
+  const char* start;  // Of that matrix.
+  Index row_bytes;
+  int count;
+  int first;
+  int part_stride = 0, last_part = 0;
+
+  __forceinline__ int first_of(int part) const { return first + min(part, last_part) * part_stride; }
+};

@@ -1,0 +1,157 @@
+// The tuner may pick any candidate, so each family's are judged by the reference. Skipped without a GPU.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "compile/constants.h"
+#include "compile/devices.h"
+#include "kernels/models.h"
+#include "ops/reference.h"
+#include "plan/schedule.h"
+
+namespace fusible {
+namespace {
+
+constexpr std::size_t kSamplesOfAFamily = 4;
+constexpr auto kGru = CellKind::kGru;
+constexpr auto kRnn = CellKind::kRnn;
+
+const std::vector<ModelSpec> kModels = {
+    {"lstm", LayerSpec{.features = 293, .hidden = 128, .directions = 2, .batch = 35, .steps = 21}},
+    {"lstm_tiny", LayerSpec{.features = 1, .hidden = 1, .batch = 1, .steps = 1}},
+    {"lstm_whole", LayerSpec{.hidden = 75,
+                             .directions = 2,
+                             .batch = 70,
+                             .steps = 19,
+                             .has_states = true,
+                             .has_lengths = true,
+                             .has_peepholes = true}},
+    {"lstm_no_steps", LayerSpec{.hidden = 40, .batch = 3, .steps = 0}},
+    {"lstm_wide", LayerSpec{.hidden = 1030, .batch = 9, .steps = 4, .has_states = true}},
+    {"lstm_many", LayerSpec{.hidden = 200, .directions = 2, .batch = 300, .steps = 3}},
+    {"lstm_strict", LayerSpec{.hidden = 90, .batch = 18, .steps = 18, .has_states = true}, Precision::kStrict},
+    {"lstm_fp16", LayerSpec{.hidden = 136, .directions = 2, .batch = 12, .steps = 7, .dtype = DType::kF16}},
+    {"gru", LayerSpec{.kind = kGru, .hidden = 256, .batch = 16, .steps = 35, .has_states = true}},
+    {"gru_two_products", LayerSpec{.kind = kGru,
+                                   .hidden = 99,
+                                   .directions = 2,
+                                   .batch = 41,
+                                   .steps = 11,
+                                   .has_states = true,
+                                   .has_lengths = true,
+                                   .resets_before = true}},
+    {"gru_bf16", LayerSpec{.kind = kGru, .hidden = 50, .batch = 5, .steps = 6, .dtype = DType::kBF16}},
+    {"rnn_relu",
+     LayerSpec{.kind = kRnn, .hidden = 301, .batch = 20, .steps = 18, .has_lengths = true, .uses_relu = true}},
+    {"product", ProductSpec{.m = 1300, .n = 520, .k = 293}},
+    {"product_odd", ProductSpec{.batch = 3, .m = 70, .n = 131, .k = 9, .dtype = DType::kF16}},
+    {"product_deep", ProductSpec{.m = 5, .n = 30, .k = 3001, .dtype = DType::kBF16}},
+    {"product_strict", ProductSpec{.m = 600, .n = 300, .k = 301}, Precision::kStrict},
+    {"product_bare", ProductSpec{.batch = 2, .m = 400, .n = 300, .k = 300, .has_epilogue = false}, Precision::kStrict},
+    {"gather", GatherSpec{50, 24}},
+    {"gather_odd", GatherSpec{50, 7}},
+};
+
+double relative_error(const Tensor& got, const Tensor& expected) {
+  const std::vector<double> right = cpu::values_of(expected);
+  double error = 0;
+  double size = 1e-300;
+  for (std::size_t i = 0; const double value : cpu::values_of(got)) {
+    error += std::pow(value - right[i], 2);
+    size += std::pow(right[i++], 2);
+  }
+  return std::sqrt(error / size);
+}
+
+double tolerance_for(DType dtype, Precision precision) {
+  if (dtype == DType::kBF16) return 1e-2;
+  if (dtype == DType::kF16) return 1.5e-3;
+  return precision == Precision::kStrict ? 2e-6 : 1e-3;
+}
+
+// The best guess of each family, and a few of its others.
+std::vector<Alternative> sample(const std::vector<Alternative>& ranked) {
+  std::map<std::string, std::vector<Alternative>> by_family;
+  for (const Alternative& alternative : ranked) by_family[alternative.steps[0].tactic.family].push_back(alternative);
+  std::vector<Alternative> samples;
+  std::mt19937 random(ranked.size());
+  for (const auto& [family, all] : by_family) {
+    samples.push_back(all[0]);
+    std::sample(all.begin() + 1, all.end(), std::back_inserter(samples), kSamplesOfAFamily - 1, random);
+  }
+  return samples;
+}
+
+class CandidatesTest : public ModelTest, public testing::WithParamInterface<std::tuple<ModelSpec, std::string>> {
+ protected:
+  // Twice, so that the second run is a graph, and starts from what the first left behind.
+  std::vector<Tensor> run(Backend& backend, const LoweredModel& model, std::vector<std::shared_ptr<void>> memory,
+                          const std::vector<Step>& steps, const std::vector<Tensor>& expected) {
+    std::vector<int> output_buffers(expected.size());
+    for (int i = 0; i < std::ssize(model.buffers); ++i) {
+      const Buffer& buffer = model.buffers[i];
+      if (buffer.role != Buffer::Role::kInput && buffer.role != Buffer::Role::kOutput) continue;
+      const std::vector<char> not_numbers(bytes_of(buffer, sizes()), -1);
+      memory[i] = backend.allocate(not_numbers.size());
+      const bool is_input = buffer.role == Buffer::Role::kInput;
+      backend.copy(memory[i].get(), is_input ? inputs_[buffer.index].data : not_numbers.data(), not_numbers.size(),
+                   nullptr);
+      if (!is_input) output_buffers[buffer.index] = i;
+    }
+    const std::vector<void*> addresses = addresses_of(memory);
+    Schedule schedule(backend, {steps, backend.load(steps)}, model.buffers, addresses, sizes(), backend.make_signals());
+    const auto arena = backend.allocate(schedule.arena_bytes());
+    schedule.enqueue(addresses, arena.get(), nullptr);
+    schedule.enqueue(addresses, arena.get(), nullptr);
+    std::vector<Tensor> outputs;
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      const Tensor& output = outputs.emplace_back(Tensor::allocate(expected[i].dtype, expected[i].shape));
+      backend.copy(output.data, addresses[output_buffers[i]], output.bytes(), nullptr);
+    }
+    backend.synchronize(nullptr);
+    return outputs;
+  }
+};
+
+TEST_P(CandidatesTest, MatchTheReference) {
+  const auto& [spec, target] = GetParam();
+  if (const Placing own = place("auto", ""); !own.target.is_gpu()) GTEST_SKIP() << own.why_not_gpu;
+  build(spec);
+  const Placing placing = place("cuda", target);
+  const LoweredModel model = lower(graph_, spec.precision, placing.target);
+  const auto backend = open_backend(placing, std::make_shared<Cache>());
+  const auto constants = load_constants(model, *backend, sizes());
+  const std::vector<Tensor> expected = evaluate_graph(graph_, inputs_);
+
+  std::vector<std::vector<Alternative>> choices;
+  std::vector<std::vector<Step>> plans;
+  for (const auto& decompositions : model.call_regions) {
+    choices.push_back(sample(rank_alternatives(decompositions, model.target, sizes())));
+    plans.resize(std::max(plans.size(), choices.back().size()));
+  }
+  std::vector<Step> all_steps;
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    for (const auto& choice : choices) std::ranges::copy(choice[i % choice.size()].steps, std::back_inserter(plans[i]));
+    std::ranges::copy(plans[i], std::back_inserter(all_steps));
+  }
+  const auto compiled_at_once = backend->load(all_steps);
+  for (const std::vector<Step>& steps : plans) {
+    SCOPED_TRACE(Alternative{steps}.to_string());
+    std::vector<Tensor> outputs;
+    ASSERT_NO_THROW(outputs = run(*backend, model, constants, steps, expected));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      EXPECT_LE(relative_error(outputs[i], expected[i]), tolerance_for(expected[i].dtype, spec.precision))
+          << "output " << i;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, CandidatesTest,
+                         testing::Combine(testing::ValuesIn(kModels), testing::Values("", "rtx4090")),
+                         [](const auto& info) {
+                           const std::string& target = std::get<1>(info.param);
+                           return std::get<0>(info.param).name + "_" + (target.empty() ? "own" : target);
+                         });
+
+}  // namespace
+}  // namespace fusible

@@ -1,0 +1,88 @@
+// Needs NVRTC, but no GPU.
+#include <gmock/gmock.h>
+
+#include <future>
+#include <set>
+
+#include "compile/tuner.h"
+#include "cuda/plugin.h"
+#include "kernels/models.h"
+#include "plan/targets.h"
+
+namespace fusible {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+const std::vector<ModelSpec> kForEveryTarget = {
+    {"lstm128", LayerSpec{.features = 293, .hidden = 128, .directions = 2, .batch = 32, .steps = 60}},
+    {"gru256", LayerSpec{.kind = CellKind::kGru, .hidden = 256, .directions = 2, .batch = 16, .steps = 200}},
+    {"lstm1024", LayerSpec{.hidden = 1024, .batch = 64, .steps = 256}},
+    {"lstm2048", LayerSpec{.hidden = 2048, .batch = 512, .steps = 20}},
+    {"gather", GatherSpec{256, 64}},
+};
+
+const std::vector<ModelSpec> kForTheH100 = {
+    {"lstm312", LayerSpec{.hidden = 312, .batch = 128, .steps = 1024}},
+    {"strict", LayerSpec{.hidden = 100, .batch = 4, .steps = 9, .has_peepholes = true}, Precision::kStrict},
+    {"relu", LayerSpec{.kind = CellKind::kRnn, .hidden = 77, .batch = 9, .steps = 9, .uses_relu = true}},
+    {"gru_whole", LayerSpec{.kind = CellKind::kGru,
+                            .hidden = 700,
+                            .directions = 2,
+                            .batch = 9,
+                            .steps = 50,
+                            .has_states = true,
+                            .has_lengths = true,
+                            .resets_before = true}},
+    {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},
+};
+
+class CompileTest : public ModelTest, public testing::WithParamInterface<std::tuple<ModelSpec, std::string>> {};
+
+TEST_P(CompileTest, KernelsCompileWithoutSpillsOrSerialisedWgmma) {
+  const auto& [spec, target_name] = GetParam();
+  const Target& target = find_target(target_name);
+  build(spec);
+  const LoweredModel model = lower(graph_, spec.precision, target);
+  Cache cache;
+  static std::set<std::string> seen;
+  std::vector<std::pair<std::string, std::future<cuda::MachineCode>>> compilations;
+  for (const Step& step : Tuner{model, cache, "no card"}.choose_steps(sizes())) {
+    const Kernel kernel = family_of(step.tactic).build(step.region, target, step.tactic);
+    const auto* generated = std::get_if<GeneratedKernel>(&kernel);
+    if (generated == nullptr) continue;
+    EXPECT_LE(generated->shared_bytes, target.shared_bytes);
+    if (!seen.insert(target.architecture() + generated->source).second) continue;
+    compilations.emplace_back(step.tactic.to_string(), std::async([&, source = generated->source] {
+                                return cuda::plugin().compile(source, target.architecture());
+                              }));
+  }
+  for (auto& [tactic, compilation] : compilations) {
+    const std::string log = compilation.get().log;
+    EXPECT_THAT(log, HasSubstr(" 0 bytes spill stores")) << tactic;
+    EXPECT_THAT(log, Not(ContainsRegex("C75[0-9][0-9]|warning"))) << tactic;
+  }
+}
+
+std::string name_case(const testing::TestParamInfo<CompileTest::ParamType>& info) {
+  return std::get<0>(info.param).name + "_" + std::get<1>(info.param);
+}
+
+std::vector<std::string> gpu_targets() {
+  std::vector<std::string> names;
+  for (const Target& target : all_targets()) {
+    if (target.is_gpu()) names.push_back(target.name);
+  }
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(EveryTarget, CompileTest,
+                         testing::Combine(testing::ValuesIn(kForEveryTarget), testing::ValuesIn(gpu_targets())),
+                         name_case);
+INSTANTIATE_TEST_SUITE_P(EveryFeature, CompileTest,
+                         testing::Combine(testing::ValuesIn(kForTheH100), testing::Values("h100")), name_case);
+
+}  // namespace
+}  // namespace fusible

@@ -1,0 +1,76 @@
+#include "kernels/models.h"
+
+#include <cmath>
+
+#include "ops/formulas.h"
+
+namespace fusible {
+
+void ModelTest::build(const ModelSpec& spec) {
+  graph_.symbols = {"first", "second"};
+  std::visit([&](const auto& shape) { add(shape); }, spec.shape);
+}
+
+Sizes ModelTest::sizes() const {
+  std::vector<Shape> shapes;
+  for (const Tensor& tensor : inputs_) shapes.push_back(tensor.shape);
+  return solve_sizes(graph_, shapes);
+}
+
+void ModelTest::add(const LayerSpec& spec) {
+  const Dim batch = Dim::symbol(0);
+  const int64_t gates = spec.kind == CellKind::kLstm ? 4 : spec.kind == CellKind::kGru ? 3 : 1;
+  const auto weights = [&](const Shape& shape) {
+    return constant(random(spec.dtype, shape, 1 / std::sqrt(static_cast<double>(spec.hidden))));
+  };
+  const auto state = [&] {
+    return input(random(spec.dtype, {spec.directions, spec.batch, spec.hidden}, 3),
+                 {spec.directions, batch, spec.hidden});
+  };
+  const Activation gate = [](Expr x) { return sigmoid(x); };
+  const Activation squash = spec.uses_relu ? Activation(formulas::relu) : [](Expr x) { return tanh(x); };
+
+  RecurrentLayer layer{.kind = spec.kind, .hidden_size = spec.hidden, .resets_after_product = !spec.resets_before};
+  for (int64_t i = 0; i < spec.directions; ++i) {
+    layer.directions.push_back({i == 1, {gates == 1 ? squash : gate, squash, squash}});
+  }
+  const Value x =
+      input(random(spec.dtype, {spec.batch, spec.steps, spec.features}), {batch, Dim::symbol(1), spec.features});
+  layer.input = b_->transpose(x, {1, 0, 2});
+  layer.input_weights = weights({spec.directions, gates * spec.hidden, spec.features});
+  layer.recurrent_weights = weights({spec.directions, gates * spec.hidden, spec.hidden});
+  layer.biases = weights({spec.directions, 2 * gates * spec.hidden});
+  if (spec.has_peepholes) layer.peepholes = weights({spec.directions, 3 * spec.hidden});
+  if (spec.has_states) layer.initial_state = state();
+  if (spec.has_states && spec.kind == CellKind::kLstm) layer.initial_cell = state();
+  if (spec.has_lengths) {
+    std::vector<Scalar> lengths;
+    for (int64_t i = 0; i < spec.batch; ++i) lengths.emplace_back((spec.steps + 7 * i) % (spec.steps + 1));
+    layer.lengths = input(cpu::tensor_of(DType::kI32, {spec.batch}, lengths), {batch});
+  }
+  const std::vector<Value> results = add_recurrent_layer(*b_, layer);
+  output(b_->transpose(results[0], {1, 0, 2, 3}));
+  for (const Value final_state : std::span(results).subspan(1)) output(final_state);
+}
+
+void ModelTest::add(const ProductSpec& spec) {
+  const Dim rows = Dim::symbol(0);
+  const Value a = input(random(spec.dtype, {spec.batch, spec.m, spec.k}), {spec.batch, rows, spec.k});
+  const Value b = spec.batch > 1 ? input(random(spec.dtype, {spec.batch, spec.k, spec.n}))
+                                 : constant(random(spec.dtype, {spec.k, spec.n}));
+  const Value sums = b_->matmul(a, b, spec.dtype);
+  if (!spec.has_epilogue) return output(sums);
+  const Value residual = input(random(spec.dtype, {spec.batch, spec.m, spec.n}), {spec.batch, rows, spec.n});
+  output(b_->map({sums, constant(random(spec.dtype, {spec.n})), residual},
+                 [](auto in) { return formulas::relu(in[0] + in[1]) + in[2]; }));
+}
+
+void ModelTest::add(const GatherSpec& spec) {
+  std::vector<Scalar> indices;
+  for (int64_t i = 0; i < 37; ++i) indices.emplace_back(i * i % (2 * spec.rows) - spec.rows);
+  const Value rows = b_->gather(constant(random(DType::kF32, {spec.rows, spec.width})),
+                                input(cpu::tensor_of(DType::kI64, {37}, indices), {Dim::symbol(0)}), 0);
+  output(b_->map({rows}, [](auto in) { return formulas::gelu(in[0]); }));
+}
+
+}  // namespace fusible

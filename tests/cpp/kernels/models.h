@@ -1,0 +1,49 @@
+// Small models that between them reach every kernel family and every feature of one.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "cpu/runner.h"
+#include "ops/recurrent_layers.h"
+
+namespace fusible {
+
+struct LayerSpec {
+  CellKind kind = CellKind::kLstm;
+  int64_t features = 20, hidden = 0, directions = 1, batch = 0, steps = 0;
+  DType dtype = DType::kF32;
+  bool has_states = false, has_lengths = false, has_peepholes = false, resets_before = false, uses_relu = false;
+};
+
+struct ProductSpec {
+  int64_t batch = 1, m = 0, n = 0, k = 0;
+  DType dtype = DType::kF32;
+  bool has_epilogue = true;
+};
+
+struct GatherSpec {
+  int64_t rows = 0, width = 0;
+};
+
+struct ModelSpec {
+  std::string name;
+  std::variant<LayerSpec, ProductSpec, GatherSpec> shape;
+  Precision precision = Precision::kAuto;
+
+  friend std::ostream& operator<<(std::ostream& out, const ModelSpec& spec) { return out << spec.name; }
+};
+
+/// Batch, time and row counts are dynamic, as in an export.
+class ModelTest : public cpu::GraphTest {
+ protected:
+  void build(const ModelSpec& spec);
+  Sizes sizes() const;
+
+ private:
+  void add(const LayerSpec& spec);
+  void add(const ProductSpec& spec);
+  void add(const GatherSpec& spec);
+};
+
+}  // namespace fusible

@@ -1,0 +1,83 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "compile/describe.h"
+#include "compile/tuner.h"
+#include "kernels/models.h"
+#include "plan/targets.h"
+
+namespace fusible {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::Field;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+class SelectTest : public ModelTest {
+ protected:
+  PlanReport plan_for(const std::string& target, const Sizes& at, Precision precision = Precision::kAuto) {
+    const LoweredModel model = lower(graph_, precision, find_target(target));
+    Cache cache;
+    return describe(model, Tuner{model, cache, "no card"}.choose_steps(at), at);
+  }
+};
+
+TEST_F(SelectTest, ALayerIsThreeLaunchesOnEveryGpuAtAnyLength) {
+  build({"", LayerSpec{.features = 293, .hidden = 128, .directions = 2, .batch = 1, .steps = 1}});
+  const auto kind = [](const char* name) { return Field(&StepReport::kind, name); };
+  for (const char* target : {"h100", "a100", "rtx4090", "rtx5090"}) {
+    for (const int64_t steps : {60, 600}) {
+      EXPECT_THAT(plan_for(target, {32, steps}).steps, ElementsAre(kind("reduce"), kind("gemm"), kind("rnn")))
+          << target;
+    }
+  }
+}
+
+TEST_F(SelectTest, ThePlanSaysWhyAFamilyWasRefused) {
+  build({"", LayerSpec{.hidden = 512, .batch = 1, .steps = 1}});
+  const PlanReport plan = plan_for("rtx4090", {4, 100});
+  EXPECT_THAT(plan.steps[1].notes, Contains(HasSubstr("wgmma needs sm_90")));
+  EXPECT_THAT(plan.steps[2].notes, Contains(HasSubstr("the target has no clusters")));
+  EXPECT_THAT(plan.steps[2].kernel, StartsWith("rnn_grid"));
+}
+
+TEST_F(SelectTest, StrictKeepsFloat32AndGivesLargeProductsToTheLibrary) {
+  build({"", LayerSpec{.features = 512, .hidden = 256, .batch = 1, .steps = 1}});
+  const PlanReport plan = plan_for("h100", {64, 200}, Precision::kStrict);
+  EXPECT_THAT(plan.steps, testing::Each(Field(&StepReport::precision, "fp32")));
+  EXPECT_THAT(plan.steps, Contains(Field(&StepReport::kernel, "cublaslt")));
+}
+
+TEST_F(SelectTest, EveryLayerHasKernelsThatFitEveryTarget) {
+  std::mt19937 random(7);
+  const auto up_to = [&](double most) {
+    return std::lround(std::pow(most, std::uniform_real_distribution<double>()(random)));
+  };
+  for (int round = 0; round < 25; ++round) {
+    reset();
+    build({"", LayerSpec{.kind = static_cast<CellKind>(round % 3),
+                         .features = up_to(50),
+                         .hidden = up_to(1200),
+                         .batch = 1,
+                         .steps = 1,
+                         .has_states = round % 2 == 0,
+                         .resets_before = round % 4 == 0}});
+    const Sizes at{up_to(1000), up_to(1000)};
+    const Target& target = all_targets()[round % (all_targets().size() - 1)];
+    for (const auto& decompositions : lower(graph_, Precision::kAuto, target).call_regions) {
+      for (const Alternative& alternative : shortlist(rank_alternatives(decompositions, target, at))) {
+        const Step& step = alternative.steps.back();
+        const auto kernel = std::get<GeneratedKernel>(family_of(step.tactic).build(step.region, target, step.tactic));
+        EXPECT_LE(kernel.shared_bytes, target.shared_bytes) << alternative.to_string();
+        EXPECT_LE(kernel.cluster, target.largest_cluster());
+        EXPECT_TRUE(!kernel.cooperative || kernel.blocks.evaluate(at) <= target.multiprocessors);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusible
