@@ -23,6 +23,15 @@ Expr half_exp(Expr x) {
   return root * 0.5 * root;
 }
 
+// By squaring. Only 0, 1 and -1 have higher powers than the 63rd that fit, and for those the parity decides.
+Expr integer_power(Expr base, Expr exponent) {
+  const Expr count = min(abs(exponent), (exponent & 1) + 62);
+  Expr result = ((exponent >= 0) | equal(abs(base), 1)).cast(base.dtype());
+  for (int bit = 1; bit < 64; bit *= 2, base = base * base)
+    result = select(equal(count & bit, 0), result, result * base);
+  return result;
+}
+
 }  // namespace
 
 Expr relu(Expr x) { return max(x, 0); }
@@ -58,10 +67,9 @@ Expr floored_remainder(Expr a, Expr b) {
 
 Expr power(Expr base, Expr exponent) {
   if (base.dtype() == exponent.dtype() && is_float(base.dtype())) return pow(base, exponent);
+  if (is_integer(base.dtype()) && is_integer(exponent.dtype())) return integer_power(base, exponent.cast(DType::kI64));
   const DType wide = is_float(base.dtype()) ? base.widen().dtype() : DType::kF64;
-  const Expr result = pow(base.cast(wide), exponent.cast(wide));
-  // A back end's pow may fall just short of a whole number, which the cast would then truncate.
-  return (is_float(base.dtype()) || is_float(exponent.dtype()) ? result : round(result)).cast(base.dtype());
+  return pow(base.cast(wide), exponent.cast(wide)).cast(base.dtype());
 }
 
 Expr power_of_two(Expr exponent) {

@@ -75,11 +75,17 @@ def test_casts(check):
         truncated = Cast<to=7>(x)
         wrapped = Cast<to=2>(truncated)
         truth = Cast<to=9>(x)
-        wide = Cast<to=11>(x)
-        squared = Mul(wide, wide)
         like = CastLike(truncated, x)
     """
     check(nodes, {"x": np.float32([0, 0.9, -0.9, 300.5, -1e9])})
+
+
+def test_float64_runs_on_the_cpu_only(tmp_path):
+    inputs = {"x": normal(5, dtype=np.float64)}
+    path = save(make_model("y = Mul(x, x)", inputs), tmp_path)
+    np.testing.assert_array_equal(fusible.compile(path, device="cpu").run(inputs)["y"], inputs["x"] ** 2)
+    with pytest.raises(fusible.Error, match="float64"):
+        fusible.explain(path, target="h100")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16])

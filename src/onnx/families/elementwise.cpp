@@ -77,7 +77,7 @@ Expr is_infinite(Arguments in, const Call& call) {
 }
 
 Expr shrink(Arguments in, const Call& call) {
-  const Expr x = is_float(in[0].dtype()) ? in[0].widen() : in[0].cast(DType::kF64);
+  const Expr x = is_float(in[0].dtype()) ? in[0].widen() : in[0].cast(DType::kF32);
   const double bias = call.real("bias", 0);
   const double threshold = call.real("lambd", 0.5);
   return select(x < -threshold, x + bias, select(x > threshold, x - bias, 0)).cast(in[0].dtype());

@@ -41,6 +41,10 @@ TEST(Formulas, IntegersWrapAndNeverTrap) {
   EXPECT_EQ(on(DType::kI32, std::modulus(), -7, 2), -1);
   EXPECT_EQ(on(DType::kI32, formulas::floored_remainder, -7, 2), 1);
   EXPECT_EQ(on(DType::kI32, formulas::power, 3, 5), 243);
+  EXPECT_EQ(on(DType::kI64, formulas::power, 3, 39), 4052555153018976267);
+  EXPECT_EQ(on(DType::kI32, formulas::power, -1, -1001), -1);
+  EXPECT_EQ(on(DType::kI32, formulas::power, 2, -1), 0);
+  EXPECT_EQ(on(DType::kI32, formulas::power, 0, 64), 0);
 }
 
 }  // namespace
