@@ -86,8 +86,9 @@ class FUSIBLE_API Engine {
   void save(const std::filesystem::path& path) const;
 
   Context context() const;
-  /// Takes tensors on the host or the engine's device, waits for the result, and returns it on the host.
-  NamedTensors run(const NamedTensors& inputs) const;
+  enum class Results : bool { kOnHost, kOnDevice };
+  /// Takes tensors on the host or the engine's device, and waits for the results.
+  NamedTensors run(const NamedTensors& inputs, Results results = Results::kOnHost) const;
 
   /// Uninitialised memory on the engine's device.
   Tensor allocate(DType dtype, Shape shape) const;

@@ -21,30 +21,6 @@ nb::capsule owner_of(const Tensor& tensor) {
   return {new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); }};
 }
 
-std::vector<Tensor> run_on_device(const Engine& engine, std::vector<Tensor> inputs) {
-  std::vector<Shape> shapes;
-  std::vector<const void*> sources;
-  for (Tensor& input : inputs) {
-    if (input.device != engine.device()) {
-      const Tensor uploaded = engine.allocate(input.dtype, input.shape);
-      engine.copy(input, uploaded);
-      input = uploaded;
-    }
-    shapes.push_back(input.shape);
-    sources.push_back(input.data);
-  }
-  Context context = engine.context();
-  std::vector<Tensor> outputs;
-  std::vector<void*> targets;
-  for (const Shape& shape : context.prepare(shapes)) {
-    outputs.push_back(engine.allocate(engine.outputs()[outputs.size()].dtype, shape));
-    targets.push_back(outputs.back().data);
-  }
-  context.enqueue(sources, targets);
-  context.synchronize();
-  return outputs;
-}
-
 }  // namespace
 
 Tensor borrow_bytes(const ConstBytes& bytes, std::string_view dtype, const Shape& shape) {
@@ -82,12 +58,7 @@ nb::ndarray<nb::array_api> share_dlpack(const Tensor& tensor) {
 }
 
 std::vector<Tensor> run_and_wait(const Engine& engine, const NamedTensors& inputs, bool keep_on_device) {
-  for (const auto& [name, input] : inputs) {
-    require(input.device == Device{} || input.device == engine.device(),
-            "input '{}' is on {}, but the engine runs on {}", name, name_of(input.device), name_of(engine.device()));
-  }
-  if (keep_on_device) return run_on_device(engine, order_inputs(engine.inputs(), inputs));
-  const NamedTensors named = engine.run(inputs);
+  const NamedTensors named = engine.run(inputs, keep_on_device ? Engine::Results::kOnDevice : Engine::Results::kOnHost);
   std::vector<Tensor> outputs;
   for (const TensorInfo& output : engine.outputs()) outputs.push_back(named.at(output.name));
   return outputs;

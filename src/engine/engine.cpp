@@ -15,13 +15,16 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kPrecisionNames{"auto", "strict", "fast"};
 
-Context take_context(const Engine& engine) {
+Workbench take_workbench(const Engine& engine) {
   Engine::State& state = engine.state();
   const std::scoped_lock lock(state.mutex);
-  if (state.idle_contexts.empty()) return Context(engine);
-  Context context = std::move(state.idle_contexts.back());
-  state.idle_contexts.pop_back();
-  return context;
+  if (state.idle_workbenches.empty()) {
+    return {Context(engine), std::vector<GrowingBlock>(state.inputs.size()),
+            std::vector<GrowingBlock>(state.outputs.size())};
+  }
+  Workbench bench = std::move(state.idle_workbenches.back());
+  state.idle_workbenches.pop_back();
+  return bench;
 }
 
 }  // namespace
@@ -103,37 +106,43 @@ void Engine::copy(const Tensor& from, const Tensor& to, Stream stream) const {
   backend_of(*this).copy(to.data, from.data, from.bytes(), stream);
 }
 
-NamedTensors Engine::run(const NamedTensors& inputs) const {
-  std::vector<Tensor> arguments = order_inputs(state_->inputs, inputs);
+NamedTensors Engine::run(const NamedTensors& inputs, Results results) const {
+  const std::vector<Tensor> arguments = order_inputs(state_->inputs, inputs);
   std::vector<Shape> shapes;
-  for (const Tensor& argument : arguments) shapes.push_back(argument.shape);
-  Context context = take_context(*this);
-
-  std::vector<Tensor> results;
-  std::vector<void*> targets;
-  for (const Shape& shape : context.prepare(shapes)) {
-    targets.push_back(results.emplace_back(allocate(state_->outputs[results.size()].dtype, shape)).data);
+  for (const Tensor& argument : arguments) {
+    require(argument.device == Device{} || argument.device == device(),
+            "input '{}' is on {}, but the engine runs on {}", state_->inputs[shapes.size()].name,
+            name_of(argument.device), name_of(device()));
+    shapes.push_back(argument.shape);
   }
-  std::vector<const void*> sources;
-  for (Tensor& argument : arguments) {
-    if (argument.device != device()) {
-      const Tensor given = std::exchange(argument, allocate(argument.dtype, argument.shape));
-      copy(given, argument);
-    }
-    sources.push_back(argument.data);
-  }
-  context.enqueue(sources, targets);
+  Backend& backend = backend_of(*this);
+  Workbench bench = take_workbench(*this);
+  const auto on_device = [&](const Tensor& tensor, GrowingBlock& room) {
+    return tensor.device == device() ? tensor.data : room.reserve(backend, tensor.bytes());
+  };
 
   NamedTensors outputs;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    Tensor& output = outputs[state_->outputs[i].name] = results[i];
-    if (output.device == Device{}) continue;
-    output = Tensor::allocate(output.dtype, output.shape);
-    copy(results[i], output);
+  std::vector<void*> targets;
+  for (const Shape& shape : bench.context.prepare(shapes)) {
+    const TensorInfo& info = state_->outputs[targets.size()];
+    outputs[info.name] =
+        results == Results::kOnHost ? Tensor::allocate(info.dtype, shape) : allocate(info.dtype, shape);
+    targets.push_back(on_device(outputs[info.name], bench.outputs[targets.size()]));
   }
-  context.synchronize();
+  std::vector<const void*> sources;
+  for (const Tensor& argument : arguments) {
+    void* source = on_device(argument, bench.inputs[sources.size()]);
+    if (source != argument.data) backend.copy(source, argument.data, argument.bytes(), nullptr);
+    sources.push_back(source);
+  }
+  bench.context.enqueue(sources, targets);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const Tensor& output = outputs[state_->outputs[i].name];
+    if (output.data != targets[i]) backend.copy(output.data, targets[i], output.bytes(), nullptr);
+  }
+  bench.context.synchronize();
   const std::scoped_lock lock(state_->mutex);
-  state_->idle_contexts.push_back(std::move(context));
+  state_->idle_workbenches.push_back(std::move(bench));
   return outputs;
 }
 

@@ -6,9 +6,17 @@
 
 #include "compile/compiled_model.h"
 #include "engine/file.h"
+#include "engine/growing_block.h"
 #include "fusible/engine.h"
 
 namespace fusible {
+
+/// What one call of `Engine::run` works with. It is kept for the next, since the driver allocates slowly.
+struct Workbench {
+  Context context;
+  /// Room on the device for tensors that the caller has on the host.
+  std::vector<GrowingBlock> inputs, outputs;
+};
 
 struct Engine::State {
   /// What it was built with. The graph and the cache are in `compiled`.
@@ -16,9 +24,8 @@ struct Engine::State {
   std::shared_ptr<CompiledModel> compiled;
   std::vector<TensorInfo> inputs, outputs;
 
-  /// For `Engine::run`.
   std::mutex mutex;
-  std::vector<Context> idle_contexts;
+  std::vector<Workbench> idle_workbenches;
 };
 
 inline Backend& backend_of(const Engine& engine) { return engine.state().compiled->backend(); }
