@@ -26,11 +26,7 @@ set_target_properties(fusible PROPERTIES
 install(TARGETS fusible EXPORT fusible INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 if(TARGET fusible_cuda)
-  # Once installed, it finds CUDA in NVIDIA's wheels beside the package, or else where the build found it.
-  set_target_properties(fusible_cuda PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${FUSIBLE_STAGE}/fusible
-    INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib
-    INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(fusible_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${FUSIBLE_STAGE}/fusible)
   add_dependencies(fusible fusible_cuda)
   install(TARGETS fusible_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
