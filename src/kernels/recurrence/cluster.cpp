@@ -51,7 +51,8 @@ struct Shaping {
 int clusters_at_once(const Target& target, int cluster) {
   constexpr int kGroup = 16;
   if (cluster <= 2) return target.multiprocessors / cluster;
-  return std::max(1, static_cast<int>(0.97 * target.multiprocessors / kGroup * (kGroup / cluster)));
+  const int in_group = kGroup / cluster;
+  return std::max(1, static_cast<int>(0.97 * target.multiprocessors / kGroup * in_group));
 }
 
 Dim cluster_count(const Layer& layer, int sequences) { return layer.directions * ceil_div(layer.batch, sequences); }
@@ -92,8 +93,7 @@ class ClusterRecurrence final : public RecurrentFamily {
     const Shaping s(layer, tactic["cluster"], tactic["sequences"]);
     const double crowd =
         std::ceil(problem.at(cluster_count(layer, tactic["sequences"])) / clusters_at_once(target, s.cluster));
-    const double room =
-        std::min<double>(2048 / (s.warps * s.registers), static_cast<double>(target.shared_bytes / s.shared_bytes));
+    const double room = std::min<int64_t>(2048 / (s.warps * s.registers), target.shared_bytes / s.shared_bytes);
     const double together = tactic["alone"] != 0 ? 1 : std::clamp(room, 1.0, std::max(crowd, 1.0));
 
     const double issue = std::ceil(together * s.warps / 4) *

@@ -92,7 +92,8 @@ class GridRecurrence final : public RecurrentFamily {
     const double step = std::max(layer.products * kTripClocks + fetch + multiply + finish,
                                  s.rounds * (std::max(fetch, finish) + multiply));
     const double load = 2000 + 1.0 * s.fragments * kThreads * Layer::kFragmentBytes / 20;
-    const double passes = std::ceil(problem.at(s.jobs(layer)) / (target.multiprocessors / s.group_blocks));
+    const int64_t groups = target.multiprocessors / s.group_blocks;
+    const double passes = std::ceil(problem.at(s.jobs(layer)) / groups);
     return 3.5 + passes * (load + problem.at(layer.steps) * step) / target.clocks_per_us;
   }
 
