@@ -75,9 +75,10 @@ def test_a_callers_graph_captures_a_call_and_survives_larger_ones(engine, lstm):
     lstm.check(larger, larger_outputs)
 
 
-def test_the_launch_count_is_the_plans_at_60_steps_and_at_600(engine):
-    counts = [count_nodes(capture(engine, on_gpu(4, steps))[0]) for steps in (60, 600)]
-    assert counts == [len(engine.plan({"input": (4, 60, samples.FEATURES)}).to_dict()["steps"])] * 2
+def test_the_launch_count_is_the_same_at_60_steps_and_at_600(engine):
+    """A library's product may be more than one launch, so the plan's steps give only the least."""
+    short, long = (count_nodes(capture(engine, on_gpu(4, steps))[0]) for steps in (60, 600))
+    assert short == long >= len(engine.plan({"input": (4, 60, samples.FEATURES)}).to_dict()["steps"])
 
 
 def test_nothing_compiles_within_the_declared_range_or_after_loading(lstm, tmp_path, monkeypatch):
