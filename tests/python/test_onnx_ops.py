@@ -80,12 +80,10 @@ def test_casts(check):
     check(nodes, {"x": np.float32([0, 0.9, -0.9, 300.5, -1e9])})
 
 
-def test_float64_runs_on_the_cpu_only(tmp_path):
+def test_float64_keeps_all_its_bits(tmp_path, device):
     inputs = {"x": normal(5, dtype=np.float64)}
     path = save(make_model("y = Mul(x, x)", inputs), tmp_path)
-    np.testing.assert_array_equal(fusible.compile(path, device="cpu").run(inputs)["y"], inputs["x"] ** 2)
-    with pytest.raises(fusible.Error, match="float64"):
-        fusible.explain(path, target="h100")
+    np.testing.assert_array_equal(fusible.compile(path, device=device).run(inputs)["y"], inputs["x"] ** 2)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, BFLOAT16])

@@ -34,6 +34,9 @@ constexpr bool kSame = false;
 template <class A>
 constexpr bool kSame<A, A> = true;
 
+template <class T>
+concept Real = kSame<T, float> || kSame<T, double>;
+
 struct Half {
   unsigned short bits;
 };
@@ -56,7 +59,7 @@ __forceinline__ float widen(Half value) {
 template <class T>
 using Wide = decltype(widen(T{}));
 
-// As ONNX's Cast: floats round to nearest even, and become integers by truncation.
+// As ONNX's Cast: floats round to nearest even, and become integers by truncation, with saturation as on the CPU.
 template <class To, class From>
 __forceinline__ To convert(From value) {
   To result;
@@ -64,8 +67,9 @@ __forceinline__ To convert(From value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(float(value)));
   } else if constexpr (kSame<To, BFloat>) {
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(float(value)));
-  } else if constexpr (kSame<From, float> && !kSame<To, float> && !kSame<To, bool>) {
-    result = kSame<To, Bits64> && value > 0 ? To(value) : To(Index(value));
+  } else if constexpr (Real<From> && !Real<To> && !kSame<To, bool>) {
+    constexpr To kLeast = To(-1) > 0 ? 0 : To(Bits64(1) << (8 * sizeof(To) - 1)), kMost = To(~kLeast);
+    result = value != value ? 0 : value <= From(kLeast) ? kLeast : value >= From(kMost) ? kMost : To(value);
   } else {
     result = To(value);
   }

@@ -6,7 +6,7 @@ namespace op {
 // Integers wrap, which only unsigned arithmetic may do in C++.
 template <class T>
 __forceinline__ auto wrapping(T a) {
-  if constexpr (kSame<T, float>) {
+  if constexpr (Real<T>) {
     return a;
   } else {
     return Bits64(a);
@@ -31,23 +31,30 @@ template <class T> __forceinline__ T bit_and(T a, T b) { return T(a & b); }
 template <class T> __forceinline__ T bit_or(T a, T b) { return T(a | b); }
 template <class T> __forceinline__ T bit_xor(T a, T b) { return T(a ^ b); }
 template <class T> __forceinline__ T select(bool condition, T a, T b) { return condition ? a : b; }
+
+template <Real T> __forceinline__ T divide(T a, T b) { return a / b; }
+template <Real T> __forceinline__ T remainder(T a, T b) { return ::fmod(a, b); }
+template <Real T> __forceinline__ T minimum(T a, T b) { return a < b || a != a ? a : b; }
+template <Real T> __forceinline__ T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <Real T> __forceinline__ T pow(T a, T b) { return ::pow(a, b); }
+template <Real T> __forceinline__ T abs(T a) { return ::fabs(a); }
+template <Real T> __forceinline__ T floor(T a) { return ::floor(a); }
+template <Real T> __forceinline__ T ceil(T a) { return ::ceil(a); }
+template <Real T> __forceinline__ T round(T a) { return ::rint(a); }
+template <Real T> __forceinline__ T sqrt(T a) { return ::sqrt(a); }
+template <Real T> __forceinline__ T exp(T a) { return ::exp(a); }
+template <Real T> __forceinline__ T expm1(T a) { return ::expm1(a); }
+template <Real T> __forceinline__ T log(T a) { return ::log(a); }
+template <Real T> __forceinline__ T sin(T a) { return ::sin(a); }
+template <Real T> __forceinline__ T cos(T a) { return ::cos(a); }
+template <Real T> __forceinline__ T erf(T a) { return ::erf(a); }
+template <Real T> __forceinline__ T tanh(T a) { return ::tanh(a); }
+template <Real T> __forceinline__ T lerp(T a, T b, T t) { return ::fma(t, b, ::fma(-t, a, a)); }
+template <Real T> __forceinline__ T sigmoid(T a) { return 1 / (1 + ::exp(-a)); }
+template <Real T> __forceinline__ T softplus(T a) { return maximum(a, T(0)) + ::log1p(::exp(-::fabs(a))); }
 // clang-format on
 
-__forceinline__ float divide(float a, float b) { return a / b; }
-__forceinline__ float remainder(float a, float b) { return fmodf(a, b); }
-__forceinline__ float abs(float a) { return fabsf(a); }
-__forceinline__ float pow(float a, float b) { return powf(a, b); }
-__forceinline__ float floor(float a) { return floorf(a); }
-__forceinline__ float ceil(float a) { return ceilf(a); }
-__forceinline__ float round(float a) { return rintf(a); }
-__forceinline__ float sqrt(float a) { return sqrtf(a); }
-__forceinline__ float exp(float a) { return expf(a); }
-__forceinline__ float expm1(float a) { return expm1f(a); }
-__forceinline__ float log(float a) { return logf(a); }
-__forceinline__ float sin(float a) { return sinf(a); }
-__forceinline__ float cos(float a) { return cosf(a); }
-__forceinline__ float erf(float a) { return erff(a); }
-__forceinline__ float lerp(float a, float b, float t) { return fmaf(t, b, fmaf(-t, a, a)); }
+// Float32 has faster ways.
 
 __forceinline__ float minimum(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -59,17 +66,15 @@ __forceinline__ float maximum(float a, float b) {
   return a;
 }
 
-__forceinline__ float softplus(float a) { return maximum(a, 0.0f) + log1pf(expf(-fabsf(a))); }
-
 __forceinline__ float tanh(float a) {
-  if constexpr (!kFastTanh) return tanhf(a);
+  if constexpr (!kFastTanh) return tanh<float>(a);
   asm("tanh.approx.f32 %0, %0;" : "+f"(a));
   return a;
 }
 
 // Not built on the fast tanh: near 1, that error would change how fast a cell forgets.
 __forceinline__ float sigmoid(float a) {
-  if constexpr (kExact) return 1 / (1 + expf(-a));
+  if constexpr (kExact) return sigmoid<float>(a);
   a *= -1.44269504f;
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
   a += 1;

@@ -15,10 +15,9 @@ namespace {
 constexpr int64_t kLongestRun = 8;
 
 std::string_view stored_type(DType dtype) {
-  require(dtype != DType::kF64, "the GPU kernels do not compute in float64");
   constexpr auto kNames =
       std::to_array<std::string_view>({"bool", "unsigned char", "unsigned short", "unsigned", "Bits64", "signed char",
-                                       "short", "int", "Index", "Half", "BFloat", "float"});
+                                       "short", "int", "Index", "Half", "BFloat", "float", "double"});
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
@@ -97,6 +96,8 @@ std::string Source::print(Scalar value, DType dtype) {
     return fmt::format("static_cast<{}>({}ull)", value_type(dtype),
                        static_cast<std::uint64_t>(std::get<int64_t>(value)));
   }
+  if (dtype == DType::kF64)
+    return fmt::format("__longlong_as_double({:#x}ull)", std::bit_cast<std::uint64_t>(to_double(value)));
   return fmt::format("__uint_as_float({:#x}u)", std::bit_cast<std::uint32_t>(static_cast<float>(to_double(value))));
 }
 

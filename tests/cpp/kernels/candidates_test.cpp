@@ -147,7 +147,7 @@ TEST_P(CandidatesTest, MatchTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, CandidatesTest,
-                         testing::Combine(testing::ValuesIn(kModels), testing::Values("", "rtx4090")),
+                         testing::Combine(testing::ValuesIn(with_opcodes(kModels)), testing::Values("", "rtx4090")),
                          [](const auto& info) {
                            const std::string& target = std::get<1>(info.param);
                            return std::get<0>(info.param).name + "_" + (target.empty() ? "own" : target);

@@ -82,7 +82,8 @@ INSTANTIATE_TEST_SUITE_P(EveryTarget, CompileTest,
                          testing::Combine(testing::ValuesIn(kForEveryTarget), testing::ValuesIn(gpu_targets())),
                          name_case);
 INSTANTIATE_TEST_SUITE_P(EveryFeature, CompileTest,
-                         testing::Combine(testing::ValuesIn(kForTheH100), testing::Values("h100")), name_case);
+                         testing::Combine(testing::ValuesIn(with_opcodes(kForTheH100)), testing::Values("h100")),
+                         name_case);
 
 }  // namespace
 }  // namespace fusible

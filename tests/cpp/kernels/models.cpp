@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/formulas.h"
+#include "ops/map.h"
 
 namespace fusible {
 
@@ -71,6 +72,43 @@ void ModelTest::add(const GatherSpec& spec) {
   const Value rows = b_->gather(constant(random(DType::kF32, {spec.rows, spec.width})),
                                 input(cpu::tensor_of(DType::kI64, {37}, indices), {Dim::symbol(0)}), 0);
   output(b_->map({rows}, [](auto in) { return formulas::gelu(in[0]); }));
+}
+
+void ModelTest::add(const OpcodesSpec& spec) {
+  // Floats stay where every function is finite. Integers include 0 and -1, which are special as divisors.
+  const auto operand = [&](int64_t factor) {
+    std::vector<Scalar> values;
+    for (int64_t i = 0; i < 45; ++i) {
+      const int64_t integer = i * factor % 23 - 11;
+      values.push_back(is_float(spec.dtype) ? Scalar(3 + 0.25 * static_cast<double>(integer)) : integer);
+    }
+    return input(cpu::tensor_of(spec.dtype, {45}, values), {Dim::symbol(0)});
+  };
+  Program program;
+  const int a = program.input(0, spec.dtype);
+  const int b = program.input(1, spec.dtype);
+  program.add_output(program.apply(
+      Opcode::kSelect, {program.apply(Opcode::kEqual, {a, b}), program.constant(int64_t{1}, spec.dtype), b}));
+  for (int code = static_cast<int>(Opcode::kAdd); code < static_cast<int>(Opcode::kSelect); ++code) {
+    std::vector<int> operands{a, b, a};
+    operands.resize(arity_of(static_cast<Opcode>(code)));
+    try {
+      program.add_output(program.apply(static_cast<Opcode>(code), operands));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the type does not have it.
+    }
+  }
+  for (int code = 0; code <= static_cast<int>(DType::kF64); ++code)
+    program.add_output(program.cast(a, static_cast<DType>(code)));
+  const Value first = b_->add(ops::Map{program}, {operand(5), operand(7)});
+  for (int i = 0; i < std::ssize(program.outputs()); ++i) output({first.node, i});
+}
+
+std::vector<ModelSpec> with_opcodes(std::vector<ModelSpec> models) {
+  for (const DType dtype : {DType::kBool, DType::kU8, DType::kI16, DType::kI32, DType::kU64, DType::kI64, DType::kF16,
+                            DType::kF32, DType::kF64}) {
+    models.push_back({"opcodes_" + std::string(short_name(dtype)), OpcodesSpec{dtype}});
+  }
+  return models;
 }
 
 }  // namespace fusible

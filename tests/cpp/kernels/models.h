@@ -26,13 +26,21 @@ struct GatherSpec {
   int64_t rows = 0, width = 0;
 };
 
+/// One program with every opcode that the type has, and a cast to every type.
+struct OpcodesSpec {
+  DType dtype = DType::kF32;
+};
+
 struct ModelSpec {
   std::string name;
-  std::variant<LayerSpec, ProductSpec, GatherSpec> shape;
+  std::variant<LayerSpec, ProductSpec, GatherSpec, OpcodesSpec> shape;
   Precision precision = Precision::kAuto;
 
   friend std::ostream& operator<<(std::ostream& out, const ModelSpec& spec) { return out << spec.name; }
 };
+
+/// Adds an OpcodesSpec for each kind of type.
+std::vector<ModelSpec> with_opcodes(std::vector<ModelSpec> models);
 
 /// Batch, time and row counts are dynamic, as in an export.
 class ModelTest : public cpu::GraphTest {
@@ -44,6 +52,7 @@ class ModelTest : public cpu::GraphTest {
   void add(const LayerSpec& spec);
   void add(const ProductSpec& spec);
   void add(const GatherSpec& spec);
+  void add(const OpcodesSpec& spec);
 };
 
 }  // namespace fusible
