@@ -2,9 +2,36 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "plan/memory.h"
 
 namespace fusible {
+
+namespace {
+
+// A step that touches the caller's memory must be updated when that moves, which small savings do not repay.
+constexpr std::size_t kLeastLoan = std::size_t{64} << 20;
+
+// An output is idle until its first step, and can hold one temporary buffer at a time until then.
+std::map<int, Place> borrow_from_outputs(const std::map<int, Lifetime>& temporaries,
+                                         const std::map<int, Lifetime>& outputs) {
+  std::map<int, Place> borrowed;
+  for (const auto& [output, room] : outputs) {
+    std::vector<Lifetime> guests;
+    for (const auto& [buffer, lifetime] : temporaries) {
+      const auto meets = [&own = lifetime](const Lifetime& guest) {
+        return guest.first <= own.last && own.first <= guest.last;
+      };
+      const bool fits = kLeastLoan <= lifetime.bytes && lifetime.bytes <= room.bytes && lifetime.last < room.first;
+      if (fits && std::ranges::none_of(guests, meets) && borrowed.emplace(buffer, Place{output}).second)
+        guests.push_back(lifetime);
+    }
+  }
+  return borrowed;
+}
+
+}  // namespace
 
 std::size_t bytes_of(const Buffer& buffer, const Sizes& sizes) {
   return checked_multiply(buffer.elements.evaluate(sizes), static_cast<int64_t>(size_of(buffer.dtype)));
@@ -21,23 +48,35 @@ std::string describe_fault(const Region& region) {
 ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step> steps,
                           std::span<const std::size_t> scratch_bytes, const Sizes& sizes,
                           std::span<void* const> given) {
-  std::vector<Lifetime> lifetimes;
-  for (int step = 0; step < std::ssize(steps); ++step) lifetimes.push_back({scratch_bytes[step], step, step});
-  std::map<int, std::size_t> lifetime_of;
+  std::map<int, Lifetime> temporaries;
+  std::map<int, Lifetime> outputs;
   for (int step = 0; step < std::ssize(steps); ++step) {
     for (const Access* access : steps[step].region.accesses()) {
       const int buffer = access->buffer;
-      if (buffer < 0 || buffers[buffer].role != Buffer::Role::kTemporary) continue;
-      if (!given.empty() && given[buffer] != nullptr) continue;
-      const auto [entry, is_new] = lifetime_of.emplace(buffer, lifetimes.size());
-      if (is_new) lifetimes.push_back({bytes_of(buffers[buffer], sizes), step, step});
-      lifetimes[entry->second].last = step;
+      if (buffer < 0) continue;
+      const Buffer::Role role = buffers[buffer].role;
+      const bool is_ours = role == Buffer::Role::kTemporary && (given.empty() || given[buffer] == nullptr);
+      if (!is_ours && role != Buffer::Role::kOutput) continue;
+      const Lifetime first_use{bytes_of(buffers[buffer], sizes), step, step};
+      (is_ours ? temporaries : outputs).emplace(buffer, first_use).first->second.last = step;
     }
   }
-  const MemoryPlan plan = plan_memory(lifetimes);
-  ArenaLayout layout{.scratch = {plan.offsets.begin(), plan.offsets.begin() + std::ssize(steps)}, .bytes = plan.bytes};
-  for (const auto& [buffer, lifetime] : lifetime_of) layout.buffers[buffer] = plan.offsets[lifetime];
-  return layout;
+  const auto lay_out = [&](std::map<int, Place> borrowed) {
+    std::vector<Lifetime> lifetimes;
+    for (int step = 0; step < std::ssize(steps); ++step) lifetimes.push_back({scratch_bytes[step], step, step});
+    for (const auto& [buffer, lifetime] : temporaries)
+      lifetimes.push_back(borrowed.contains(buffer) ? Lifetime{} : lifetime);
+    const MemoryPlan plan = plan_memory(lifetimes);
+    ArenaLayout layout{.buffers = std::move(borrowed), .bytes = plan.bytes};
+    auto offset = plan.offsets.begin();
+    const auto next_place = [&] { return Place{.offset = static_cast<std::ptrdiff_t>(*offset++)}; };
+    std::generate_n(std::back_inserter(layout.scratch), steps.size(), next_place);
+    for (const auto& entry : temporaries) layout.buffers.emplace(entry.first, next_place());
+    return layout;
+  };
+  const ArenaLayout alone = lay_out({});
+  const ArenaLayout borrowing = lay_out(borrow_from_outputs(temporaries, outputs));
+  return borrowing.bytes + kLeastLoan <= alone.bytes ? borrowing : alone;
 }
 
 Schedule::Schedule(Backend& backend, const LoadedSteps& loaded, std::span<const Buffer> buffers,
@@ -55,26 +94,22 @@ Schedule::Schedule(Backend& backend, const LoadedSteps& loaded, std::span<const 
     const std::vector<const Access*> accesses = loaded.steps[step].region.accesses();
     Addresses& addresses = addresses_[step];
     addresses.accesses.resize(accesses.size());
-    pointers_.push_back({&addresses.scratch, Pointer::kArena, static_cast<std::ptrdiff_t>(layout.scratch[step])});
+    pointers_.push_back({&addresses.scratch, layout.scratch[step]});
     for (std::size_t i = 0; i < accesses.size(); ++i) {
       const Access& access = *accesses[i];
       if (access.buffer < 0) continue;
-      Pointer pointer{&addresses.accesses[i], access.buffer,
-                      access.view.offset.evaluate(sizes) * static_cast<int64_t>(size_of(access.dtype))};
-      if (const auto placed = layout.buffers.find(access.buffer); placed != layout.buffers.end()) {
-        pointer.buffer = Pointer::kArena;
-        pointer.offset += static_cast<std::ptrdiff_t>(placed->second);
-      }
-      pointers_.push_back(pointer);
+      Place place = layout.buffers.contains(access.buffer) ? layout.buffers.at(access.buffer) : Place{access.buffer};
+      place.offset += access.view.offset.evaluate(sizes) * static_cast<int64_t>(size_of(access.dtype));
+      pointers_.push_back({&addresses.accesses[i], place});
     }
   }
   sequence_ = backend.make_sequence(std::move(launches), std::move(signals));
 }
 
 void Schedule::enqueue(std::span<void* const> given, void* arena, Stream stream) {
-  for (const auto& [place, buffer, offset] : pointers_) {
-    char* base = static_cast<char*>(buffer == Pointer::kArena ? arena : given[buffer]);
-    *place = base == nullptr ? nullptr : base + offset;
+  for (const auto& [address, place] : pointers_) {
+    char* base = static_cast<char*>(place.buffer == Place::kArena ? arena : given[place.buffer]);
+    *address = base == nullptr ? nullptr : base + place.offset;
   }
   sequence_->enqueue(addresses_, stream);
 }

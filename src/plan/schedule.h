@@ -14,10 +14,17 @@ std::size_t bytes_of(const Buffer& buffer, const Sizes& sizes);
 /// The message for a region that has set the fault signal.
 std::string describe_fault(const Region& region);
 
-/// Where the temporary buffers of some steps, and each step's scratch memory, lie in one arena.
+/// A place in a buffer, or in the arena.
+struct Place {
+  static constexpr int kArena = -1;
+  int buffer = kArena;
+  std::ptrdiff_t offset = 0;
+};
+
+/// Where the temporary buffers of some steps lie, and each step's scratch memory.
 struct ArenaLayout {
-  std::map<int, std::size_t> buffers;
-  std::vector<std::size_t> scratch;
+  std::map<int, Place> buffers;
+  std::vector<Place> scratch;
   std::size_t bytes = 0;
 };
 
@@ -45,10 +52,8 @@ class Schedule {
 
  private:
   struct Pointer {
-    static constexpr int kArena = -1;
-    void** place;
-    int buffer;
-    std::ptrdiff_t offset;
+    void** address;
+    Place place;
   };
 
   std::size_t arena_bytes_ = 0;

@@ -42,6 +42,7 @@ union Pack {
   uint4 four;
   uint2 two;
   unsigned one;
+  unsigned short half;
 };
 
 // The compiler may move and merge reads of constants. Activations must wait for the kernel ahead.

@@ -42,12 +42,13 @@ std::optional<std::string> wgmma_refusal(const Target& target, Operand operand) 
 
 int MainLoop::stages(const Target& target) const {
   // The `mma.sync` loop lends its stages to the epilogue.
-  const int free_bytes = target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes : 0);
-  return std::min(free_bytes / ((tile_m + tile_n) * kStageRowBytes), uses_wgmma ? 8 : 4);
+  const int free_bytes =
+      target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes : 0) - held_blocks * tile_n * kStageRowBytes;
+  return std::min(free_bytes / (streamed_rows() * kStageRowBytes), uses_wgmma ? 8 : 4);
 }
 
 int MainLoop::shared_bytes(const Target& target) const {
-  const int pipeline = stages(target) * (tile_m + tile_n) * kStageRowBytes;
+  const int pipeline = (stages(target) * streamed_rows() + held_blocks * tile_n) * kStageRowBytes;
   return uses_wgmma ? pipeline + kBarrierBytes + spare_bytes : std::max(pipeline, spare_bytes);
 }
 
@@ -59,7 +60,7 @@ double MainLoop::predict_clocks(const Target& target, double depth, double block
   const double efficiency = operand == Operand::kFp32 ? 0.16 : target.has_wgmma() && !uses_wgmma ? 0.6 : 1;
   const double l2_bytes_per_clock = std::min(60.0, 40.0 * target.multiprocessors / blocks);
   return std::max(flops / (efficiency * flops_per_clock(target, operand)),
-                  (tile_m + tile_n) * row_bytes / l2_bytes_per_clock);
+                  streamed_rows() * row_bytes / l2_bytes_per_clock);
 }
 
 void MainLoop::define(Source& source, const Target& target) const {
@@ -67,6 +68,7 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kTileN", tile_n);
   source.define("kParts", parts);
   source.define("kStages", stages(target));
+  source.define("kHeldBlocks", held_blocks);
   source.define("kUsesCopyEngine", uses_wgmma ? 1 : 0);
   source.include("product/tile.cuh");
   if (uses_wgmma) source.add(write_wgmma(tile_n, operand));

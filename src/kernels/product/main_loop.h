@@ -13,8 +13,13 @@ struct MainLoop {
   int parts = 1;
   /// Shared memory that the epilogue needs.
   int spare_bytes = 0;
+  /// Stages' worth of B that stay in shared memory; see tile.cuh. For `wgmma`, with tiles of 64 rows.
+  int held_blocks = 0;
 
-  int threads() const { return uses_wgmma ? 128 * (tile_m / 64 + 1) : 256; }
+  int summing_warps() const { return uses_wgmma && held_blocks == 0 ? tile_m / 16 : 8; }
+  int threads() const { return 32 * summing_warps() + (uses_wgmma ? 128 : 0); }
+  /// That pass through the stages.
+  int streamed_rows() const { return tile_m + (held_blocks > 0 ? 0 : tile_n); }
   /// As many as fit, and as help. A tile needs at least 2.
   int stages(const Target& target) const;
   int shared_bytes(const Target& target) const;

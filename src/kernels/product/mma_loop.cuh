@@ -56,7 +56,7 @@ struct Worker {
   }
 
   // Afterwards the pipeline's memory is free until the next call.
-  __forceinline__ void multiply(Sums& sums, const Rows& a, const Rows& b, int depth) const {
+  __forceinline__ bool multiply(Sums& sums, const Rows& a, const Rows& b, int depth) const {
     const int row_bytes = depth * kOperandBytes;
     const int blocks = ceil_div(row_bytes, kStageRowBytes);
     const auto request_block = [&](int block) {
@@ -74,6 +74,7 @@ struct Worker {
       multiply_stage(sums, block % kStages);
     }
     __syncthreads();
+    return true;
   }
 };
 

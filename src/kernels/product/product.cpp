@@ -9,6 +9,7 @@ namespace fusible {
 namespace {
 
 constexpr int kSlabBytes = 16 * 40 * 4;  // Of one warp.
+constexpr int64_t kBlockDepth = 64;      // Of one stage, in 16-bit elements.
 
 Dim depth_of(const Region& region) { return size_of(region.operands[0].view.axes[2]); }
 
@@ -53,6 +54,7 @@ class GeneratedProduct final : public Family {
         const bool wastes = (m > 64 && problem.count(region.domain[1]) <= m / 2) ||
                             (n > 64 && problem.count(region.domain[2]) <= n / 2);
         if (exists && !wastes) all.push_back({{"m", m}, {"n", n}});
+        if (m == 64 && !wastes && can_hold(problem, n)) all.push_back({{"m", m}, {"n", n}, {"hold", 1}});
       }
     }
     return all;
@@ -66,11 +68,16 @@ class GeneratedProduct final : public Family {
     const double tiles = problem.at(tile_count(problem.region, loop));
     const double stored_bytes =
         1.0 * loop.tile_m * loop.tile_n * static_cast<double>(size_of(problem.region.stores[0].dtype));
-    const double tile_clocks = loop.predict_clocks(target, problem.at(depth_of(problem.region)),
-                                                   std::min<double>(tiles, target.multiprocessors)) +
-                               stored_bytes / kStoredBytesPerClock + (uses_wgmma_ ? 300 : 1200);
-    const double busy_us = std::ceil(tiles / target.multiprocessors) * tile_clocks / target.clocks_per_us;
-    return kStartUs + std::max(busy_us, count_work(problem).memory_us);
+    const double blocks = std::max(problem.at(block_count(problem.region, loop, target)), 1.0);
+    const double resident = std::min<double>(blocks, target.multiprocessors);
+    const double multiply = loop.predict_clocks(target, problem.at(depth_of(problem.region)), resident);
+    const double finish = stored_bytes / kStoredBytesPerClock * 128 / loop.tile_m + (uses_wgmma_ ? 300 : 1200);
+    const double rounds = std::ceil(tiles / resident);
+    // Warpgroups that take turns hide one's epilogue behind the other's product.
+    const double each_further = loop.held_blocks > 0 ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
+    const double busy_us = (multiply + finish + (rounds - 1) * each_further) / target.clocks_per_us;
+    const double memory_us = count_work(problem).memory_us;
+    return kStartUs + std::max(busy_us, memory_us) + 0.15 * std::min(busy_us, memory_us);
   }
 
   Kernel build(const Region& region, const Target& target, const Tactic& tactic) const override {
@@ -86,22 +93,40 @@ class GeneratedProduct final : public Family {
     loop.define(source, target);
     source.include("product/product.cuh");
     GeneratedKernel kernel{
-        .threads = loop.threads(), .blocks = tile_count(region, loop), .shared_bytes = loop.shared_bytes(target)};
-    kernel.counted = {region.domain[1], region.domain[2], 4 * depth_of(region), kernel.blocks};
-    if (uses_wgmma_) {
-      kernel.blocks = min(kernel.blocks, target.multiprocessors);
-      kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.tile_n)};
-    }
+        .threads = loop.threads(),
+        .blocks = block_count(region, loop, target),
+        .shared_bytes = loop.shared_bytes(target),
+        .counted = {region.domain[1], region.domain[2], 4 * depth_of(region), tile_count(region, loop)}};
+    if (uses_wgmma_) kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.tile_n)};
     return source.finish(std::move(kernel));
   }
 
  private:
   MainLoop loop_for(const Region& region, const Tactic& tactic) const {
-    return {.uses_wgmma = uses_wgmma_,
-            .operand = region.as<anchor::Product>()->operand,
-            .tile_m = tactic["m"],
-            .tile_n = tactic["n"],
-            .spare_bytes = (uses_wgmma_ ? tactic["m"] / 16 : 8) * kSlabBytes};
+    MainLoop loop{.uses_wgmma = uses_wgmma_,
+                  .operand = region.as<anchor::Product>()->operand,
+                  .tile_m = tactic["m"],
+                  .tile_n = tactic["n"]};
+    if (tactic.settings.contains("hold"))
+      loop.held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), kBlockDepth));
+    loop.spare_bytes = loop.summing_warps() * kSlabBytes;
+    return loop;
+  }
+
+  bool can_hold(const Problem& problem, int tile_n) const {
+    constexpr int kMostBlocks = 14, kLeastStages = 4;
+    const Region& region = problem.region;
+    const Dim depth = depth_of(region);
+    return uses_wgmma_ && region.domain[0] == 1 && depth.is_constant() && depth != 0 &&
+           depth.value() <= kMostBlocks * kBlockDepth && region.domain[2].is_constant() && region.domain[2] != 0 &&
+           ceil_div(region.domain[2].value(), tile_n) <= problem.target.multiprocessors &&
+           loop_for(region, {"", {{"m", 64}, {"n", tile_n}, {"hold", 1}}}).stages(problem.target) >= kLeastStages;
+  }
+
+  static Dim block_count(const Region& region, const MainLoop& loop, const Target& target) {
+    if (!loop.uses_wgmma) return tile_count(region, loop);
+    const int64_t multiple = loop.held_blocks > 0 ? ceil_div(region.domain[2].value(), loop.tile_n) : 1;
+    return min(tile_count(region, loop), target.multiprocessors / multiple * multiple);
   }
 
   static Dim tile_count(const Region& region, const MainLoop& loop) {

@@ -68,11 +68,16 @@ __forceinline__ Rows rows_of(const Arguments& a, const TensorMap& map, int batch
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
   prepare_pipeline(maps);
-  wait_for_kernel_ahead();
   run_roles([&](auto role) {
     // Tiles go down a band of rows before they move right, so that what is in flight shares operands in L2.
-    constexpr unsigned kBand = 8;
+    // With kHoldsB the grid is a multiple of `across`, and a block keeps to its columns.
+    constexpr unsigned kBand = kHoldsB ? 1 : 8;
     const unsigned down = ceil_div(row_count(a), kTileM), across = ceil_div(column_count(a), kTileN);
+    if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead();
+    if constexpr (kHoldsB && decltype(role)::kLoads) {
+      role.hold(rows_of<Input<1>>(a, maps.b, 0, column_count(a), blockIdx.x % across * kTileN));
+    }
+    if constexpr (Input<1>::kConstant) wait_for_kernel_ahead();
     for (unsigned tile = blockIdx.x; tile < unsigned(batch_count(a)) * down * across; tile += gridDim.x) {
       const unsigned batch = batch_count(a) == 1 ? 0 : tile / (down * across);
       const unsigned in_matrix = tile - batch * down * across;
@@ -80,9 +85,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       const unsigned height = min(kBand, down - band);
       const int top = (band + in_band % height) * kTileM, left = in_band / height * kTileN;
       Sums sums = {};
-      role.multiply(sums, rows_of<Input<0>>(a, maps.a, batch, row_count(a), top),
-                    rows_of<Input<1>>(a, maps.b, batch, column_count(a), left), depth(a));
+      [[maybe_unused]] const bool is_own =
+          role.multiply(sums, rows_of<Input<0>>(a, maps.a, batch, row_count(a), top),
+                        rows_of<Input<1>>(a, maps.b, batch, column_count(a), left), depth(a));
       if constexpr (decltype(role)::kSums) {
+        if (!is_own) continue;
 #pragma unroll
         for (int i = 0; i < kRowTiles; ++i) {
           finish_rows(a, sums[i], batch, top + first_row() + 16 * i, left + first_column());

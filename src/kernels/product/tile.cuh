@@ -1,16 +1,20 @@
-// What the two main loops have in common. Needs kTileM, kTileN, kParts and kStages.
+// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages and kHeldBlocks.
 //
 // A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
 // places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:
 //   kThreads, kSumWarps, kRowTiles, kPartTiles, kPipelineBytes, Sums
 //   first_row(), first_column()   of this warp, in the tile and in a part
 //   prepare_pipeline(maps)        called by all threads; it touches no tensor
-//   run_roles(body)               calls body(role). A role has kLoads, kSums and multiply(sums, a, b, depth)
+//   run_roles(body)               calls body(role). A role has kLoads, kSums, and multiply(sums, a, b, depth), which
+//                                 returns whether the tile is this thread's to finish
 
 constexpr int kPartRows = kTileN / kParts;
 // Of each row, along K.
 constexpr int kStageRowBytes = 128;
-constexpr int kStageBytes = (kTileM + kTileN) * kStageRowBytes;
+// A shallow product may keep its rows of B, all kHeldBlocks stages' worth, for all of a block's tiles. That takes most
+// of the load off L2.
+constexpr bool kHoldsB = kHeldBlocks > 0;
+constexpr int kStageBytes = (kTileM + (kHoldsB ? 0 : kTileN)) * kStageRowBytes;
 
 struct TensorMaps {
   TensorMap a, b;

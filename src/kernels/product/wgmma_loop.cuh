@@ -1,25 +1,38 @@
 // The main loop on the copy engine and `wgmma`, for sm_90a. One thread loads; each further warpgroup multiplies 64
 // rows. Stages run on across tiles, so the next tile loads during an epilogue. Needs wgmma(), generated for kTileN.
+// With kHoldsB, two warpgroups take turns at tiles of 64 rows, so that one multiplies while the other finishes.
 
-constexpr int kConsumers = kTileM / 64;
+constexpr int kConsumers = kHoldsB ? 2 : kTileM / 64;
 constexpr int kThreads = 128 * (kConsumers + 1);
-constexpr int kSumWarps = 4 * kConsumers;
+constexpr int kSumWarps = kTileM / 16;
 constexpr int kRowTiles = 1;
 constexpr int kPartTiles = kPartRows / 8;
-constexpr int kPipelineBytes = kStages * kStageBytes + 256;
+constexpr int kHeldBlockBytes = kTileN * kStageRowBytes;
+constexpr int kBarriersAt = kStages * kStageBytes + kHeldBlocks * kHeldBlockBytes;
+constexpr int kPipelineBytes = kBarriersAt + 256;
+constexpr int kBlockDepth = kStageRowBytes / kOperandBytes;
 using Sums = float[1][kTileN / 8][4];
 
-__forceinline__ int first_row() { return threadIdx.x / 32 * 16; }
+__forceinline__ int first_row() { return threadIdx.x / 32 % kSumWarps * 16; }
 __forceinline__ int first_column() { return 0; }
 __forceinline__ char* spare_memory() { return shared_memory + kPipelineBytes; }
+
+__forceinline__ Barrier barrier_at(int index) { return {shared_address(shared_memory) + kBarriersAt + 8 * index}; }
+__forceinline__ Barrier turn_of(int group) { return barrier_at(2 * kStages + group); }
+__forceinline__ Barrier held_block_full(int block) { return barrier_at(2 * kStages + 2 + block); }
+static_assert(2 * kStages + 2 + kHeldBlocks <= 32);
+
+__forceinline__ unsigned held_block(int block) {
+  return shared_address(shared_memory) + kStages * kStageBytes + block * kHeldBlockBytes;
+}
 
 struct Stage {
   int index = 0;
   unsigned parity = 0;
 
   __forceinline__ unsigned tiles() const { return shared_address(shared_memory) + index * kStageBytes; }
-  __forceinline__ Barrier full() const { return {shared_address(shared_memory) + kStages * kStageBytes + 16 * index}; }
-  __forceinline__ Barrier empty() const { return {full().address + 8}; }
+  __forceinline__ Barrier full() const { return barrier_at(2 * index); }
+  __forceinline__ Barrier empty() const { return barrier_at(2 * index + 1); }
   __forceinline__ void advance() {
     if (++index == kStages) index = 0, parity ^= 1;
   }
@@ -32,29 +45,40 @@ struct Producer {
   // The copy engine is about to read what plain stores wrote.
   __forceinline__ void wait_for_other_loaders() const { asm volatile("fence.proxy.async;" ::: "memory"); }
 
-  __forceinline__ void copy(int stage_row, const Rows& rows, int part, int k) const {
+  __forceinline__ static void copy(unsigned to, Barrier done, const Rows& rows, int part, int k) {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
-            "r"(stage.tiles() + stage_row * kStageRowBytes),
-        "l"(rows.map), "r"(stage.full().address), "r"(k), "r"(rows.first_of(part)), "r"(rows.matrix)
+            "r"(to),
+        "l"(rows.map), "r"(done.address), "r"(k), "r"(rows.first_of(part)), "r"(rows.matrix)
         : "memory");
   }
 
-  __forceinline__ void multiply(Sums&, const Rows& a, const Rows& b, int depth) {
+  __forceinline__ static void hold(const Rows& b) {
+    for (int block = 0; block < kHeldBlocks; ++block) {
+      held_block_full(block).arrive_and_expect(kHeldBlockBytes);
+      copy(held_block(block), held_block_full(block), b, 0, block * kBlockDepth);
+    }
+  }
+
+  __forceinline__ bool multiply(Sums&, const Rows& a, const Rows& b, int depth) {
 #pragma unroll 1
-    for (int k = 0; k < depth; k += kStageRowBytes / kOperandBytes, stage.advance()) {
+    for (int k = 0; k < depth; k += kBlockDepth, stage.advance()) {
       stage.empty().wait(stage.parity ^ 1);
       stage.full().arrive_and_expect(kStageBytes);
-      copy(0, a, 0, k);
+      copy(stage.tiles(), stage.full(), a, 0, k);
 #pragma unroll
-      for (int part = 0; part < kParts; ++part) copy(kTileM + part * kPartRows, b, part, k);
+      for (int part = 0; part < (kHoldsB ? 0 : kParts); ++part) {
+        copy(stage.tiles() + (kTileM + part * kPartRows) * kStageRowBytes, stage.full(), b, part, k);
+      }
     }
+    return false;
   }
 };
 
 struct Consumer {
   static constexpr bool kLoads = false, kSums = true;
   Stage stage;
+  unsigned tiles_seen = 0;
 
   // Rows that run along K, in the 128-byte swizzle, with 1024 bytes between groups of eight.
   __forceinline__ static Bits64 describe(unsigned address) {
@@ -67,16 +91,26 @@ struct Consumer {
     for (int i = 0; i < kTileN / 2; ++i) asm volatile("" : "+f"(sums[0][i / 4][i % 4])::"memory");
   }
 
-  __forceinline__ void multiply(Sums& sums, const Rows&, const Rows&, int depth) {
+  __forceinline__ bool multiply(Sums& sums, const Rows&, const Rows&, int depth) {
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
     const bool signals = threadIdx.x % 32 == 0;
+    if constexpr (kHoldsB) {
+      const unsigned tile = tiles_seen++;
+      if (tile % 2 != group) {
+        for (int block = 0; block < kHeldBlocks; ++block) stage.advance();
+        return false;
+      }
+      // A stage's parity would also pass for the other group's use of it.
+      if (tile > 0) turn_of(group).wait((tile - 1) / 2 % 2);
+    }
     Stage previous;
     pin(sums);
 #pragma unroll 1
-    for (int k = 0; k < depth; k += kStageRowBytes / kOperandBytes, stage.advance()) {
+    for (int k = 0; k < depth; k += kBlockDepth, stage.advance()) {
+      if (kHoldsB && tiles_seen <= 2) held_block_full(k / kBlockDepth).wait(0);
       stage.full().wait(stage.parity);
-      const Bits64 a = describe(stage.tiles() + group * 64 * kStageRowBytes);
-      const Bits64 b = describe(stage.tiles() + kTileM * kStageRowBytes);
+      const Bits64 a = describe(stage.tiles() + (kHoldsB ? 0 : group * 64 * kStageRowBytes));
+      const Bits64 b = describe(kHoldsB ? held_block(k / kBlockDepth) : stage.tiles() + kTileM * kStageRowBytes);
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
       for (int i = 0; i < 4; ++i) wgmma(sums[0], a + 2 * i, b + 2 * i);
@@ -84,17 +118,19 @@ struct Consumer {
       if (k > 0 && signals) previous.empty().arrive();
       previous = stage;
     }
+    if (kHoldsB && signals) turn_of(1 - group).arrive();
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     pin(sums);
     if (depth > 0 && signals) previous.empty().arrive();
+    return true;
   }
 };
 
 __forceinline__ void prepare_pipeline(const TensorMaps& maps) {
-  if (threadIdx.x < kStages) {
-    const Stage stage{int(threadIdx.x)};
-    stage.full().init(1);
-    stage.empty().init(kSumWarps);
+  if (threadIdx.x < 32) {
+    const int index = threadIdx.x;
+    const bool is_empty_or_turn = index < 2 * kStages ? index % 2 == 1 : index < 2 * kStages + 2;
+    barrier_at(index).init(is_empty_or_turn ? kSumWarps : 1);
     asm volatile("fence.proxy.async;" ::: "memory");
   }
   if (threadIdx.x == 32) asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&maps.a), "l"(&maps.b));

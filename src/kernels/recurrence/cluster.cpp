@@ -47,12 +47,10 @@ struct Shaping {
   int64_t shared_bytes = 0;
 };
 
-// A cluster stays within one of the chip's groups of about 16 multiprocessors, so large ones leave some idle.
+// A cluster stays within one of the chip's groups of at most 18 multiprocessors, so large ones leave some idle.
 int clusters_at_once(const Target& target, int cluster) {
-  constexpr int kGroup = 16;
-  if (cluster <= 2) return target.multiprocessors / cluster;
-  const int in_group = kGroup / cluster;
-  return std::max(1, static_cast<int>(0.97 * target.multiprocessors / kGroup * in_group));
+  constexpr int kGroup = 18;
+  return target.multiprocessors / kGroup * (kGroup / cluster) + target.multiprocessors % kGroup / cluster;
 }
 
 Dim cluster_count(const Layer& layer, int sequences) { return layer.directions * ceil_div(layer.batch, sequences); }
@@ -86,7 +84,7 @@ class ClusterRecurrence final : public RecurrentFamily {
     return all;
   }
 
-  // The constants are fitted to an H100.
+  // The constants are fitted to Hopper.
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
     const Target& target = problem.target;
     const Layer layer(problem.region);
@@ -101,7 +99,7 @@ class ClusterRecurrence final : public RecurrentFamily {
     const double shared =
         together * s.warps *
         (8.0 * (s.fragments - s.in_registers) + 4.0 * layer.products * s.tiles * (layer.chunks() + s.cluster));
-    const double exchange = layer.products * (s.cluster > 1 ? 440 + 8.0 * s.cluster : 280);
+    const double exchange = layer.products * (s.cluster > 1 ? 290 + 14.0 * s.cluster : 130);
     const double start = 2000 + together * s.warps * s.fragments * 32 * Layer::kFragmentBytes / 40;
     const double step = exchange + std::max(issue, shared) + 0.2 * std::min(issue, shared);
     return std::ceil(crowd / together) * (start + problem.at(layer.steps) * step) / target.clocks_per_us;

@@ -157,7 +157,12 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
   for (int i = 0; i < kCells; ++i) operands[i] = cells[i].first_operand(a, direction);
   exchange.publish(operands);
 
-  // Only what lies between `receive` and `publish` is on the critical path. The rest runs while the state travels.
+  // The critical path runs from `receive` to `publish`. In a cluster, all else is done while the state travels. A lone
+  // block has no such pause, and does it while the tensor cores work.
+  const auto store_outputs = [&](int step) {
+#pragma unroll
+    for (int i = 0; i < kCells; ++i) cells[i].store_output(a, time_at(a, direction, step), step >= 0);
+  };
 #pragma unroll 1
   for (int step = 0; step < int(step_count(a)); ++step) {
 #pragma unroll
@@ -167,15 +172,22 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
       float raw[kCells][2 * tiles_of(kProduct)];
       exchange.receive();
       multiply_state<kProduct>(weights, exchange, raw);
+      if constexpr (kCluster == 1 && kProduct == 0) {
+        store_outputs(step - 1);
+        queue.request(a, direction, step + kAhead, cells);
+      }
 #pragma unroll
       for (int i = 0; i < kCells; ++i) operands[i] = cells[i].advance<kProduct>(a, direction, step, unit, raw[i]);
       exchange.publish(operands);
     });
-#pragma unroll
-    for (int i = 0; i < kCells; ++i) cells[i].store_output(a, time_at(a, direction, step));
-    queue.request(a, direction, step + kAhead, cells);
+    if constexpr (kCluster > 1) {
+      store_outputs(step);
+      queue.request(a, direction, step + kAhead, cells);
+    }
   }
 
+  if constexpr (kCluster == 1) store_outputs(step_count(a) - 1);
+  queue.finish();
 #pragma unroll
   for (int i = 0; i < kCells; ++i) cells[i].store_final_states(a, direction, first_sequence + in_block(i), unit_index);
   if constexpr (kCluster > 1) {

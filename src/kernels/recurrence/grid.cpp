@@ -79,9 +79,9 @@ class GridRecurrence final : public RecurrentFamily {
     return all;
   }
 
-  // The constants are fitted to an H100.
+  // The constants are fitted to Hopper.
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
-    constexpr double kTripClocks = 1400;  // From a store to a load that sees it.
+    constexpr double kTripClocks = 900;  // From a store to a load that sees it.
     const Target& target = problem.target;
     const Layer layer(problem.region);
     const Shaping s(layer, tactic.settings);
@@ -90,7 +90,7 @@ class GridRecurrence final : public RecurrentFamily {
                                      8.0 * kWarps * (s.fragments - s.in_registers));
     const double finish = layer.products * (s.share_bytes / 64.0 + 350) + 2 * s.round_cells * layer.cell_clocks();
     const double step = std::max(layer.products * kTripClocks + fetch + multiply + finish,
-                                 s.rounds * (std::max(fetch, finish) + multiply));
+                                 s.rounds * (0.5 * fetch + finish + multiply + (s.rounds > 1 ? 200 : 0)));
     const double load = 2000 + 1.0 * s.fragments * kThreads * Layer::kFragmentBytes / 20;
     const int64_t groups = target.multiprocessors / s.group_blocks;
     const double passes = std::ceil(problem.at(s.jobs(layer)) / groups);

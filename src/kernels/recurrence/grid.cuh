@@ -207,6 +207,7 @@ __forceinline__ void run_sequences(const Arguments& a, int direction, Index firs
       }
     });
   }
+  queue.finish();
 #pragma unroll
   for (int i = 0; i < kRounds * kRoundCells; ++i) {
     cells[i].store_final_states(a, direction, first_sequence + in_block(i), unit_index);

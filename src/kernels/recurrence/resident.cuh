@@ -73,22 +73,25 @@ struct InputQueue {
     return own + (unsigned(step) % Ahead * Cells + cell) * (kThreads * kInputs);
   }
 
+  // Past the last step it reads that one again, which saves a branch.
   __forceinline__ void request(const Arguments& a, int direction, int step, const Cell (&cells)[Cells]) const {
-    if (step < int(step_count(a))) {
-      const float* start = start_of<StepInputs>(a) + StepInputs::offset(a, time_at(a, direction, step), 0, 0, 0, 0);
+    const int time = time_at(a, direction, min(step, int(step_count(a)) - 1));
+    const float* start = start_of<StepInputs>(a) + StepInputs::offset(a, time, 0, 0, 0, 0);
 #pragma unroll
-      for (int i = 0; i < Cells * kInputs; i += kPiece) {
-        const float* from = start + cells[i / kInputs].input_offset + StepInputs::column(a, i % kInputs);
-        copy_async<4 * kPiece>(shared_address(place(step, i / kInputs) + i % kInputs), from);
-      }
+    for (int i = 0; i < Cells * kInputs; i += kPiece) {
+      const float* from = start + cells[i / kInputs].input_offset + StepInputs::column(a, i % kInputs);
+      copy_async<4 * kPiece>(shared_address(place(step, i / kInputs) + i % kInputs), from);
     }
     commit_copies();
   }
 
   __forceinline__ void start(const Arguments& a, int direction, const Cell (&cells)[Cells]) const {
+    if (step_count(a) == 0) return;
 #pragma unroll
     for (int step = 0; step < Ahead; ++step) request(a, direction, step, cells);
   }
+
+  __forceinline__ void finish() const { wait_for_copies<0>(); }
 
   __forceinline__ void take(int step, int index, Cell& cell) const {
     if (index == 0) wait_for_copies<Ahead - 1>();

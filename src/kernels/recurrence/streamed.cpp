@@ -23,7 +23,7 @@ Dim tile_count(const Layer& layer, const MainLoop& loop) {
 Dim streamed_scratch_bytes(const Layer& layer) {
   const int64_t kept = layer.states + (layer.products - 1) * layer.recurrence.op.product_gates[0];
   return layer.directions * layer.batch *
-         (aligned_pitch(layer.hidden) * 2 * layer.operand_bytes + 4 * (kept * layer.hidden + 2));
+         (aligned_pitch(layer.hidden) * 2 * layer.operand_bytes + 4 * (kept * aligned_pitch(layer.hidden) + 2));
 }
 
 class StreamedRecurrence final : public RecurrentFamily {
@@ -45,9 +45,9 @@ class StreamedRecurrence final : public RecurrentFamily {
     return all;
   }
 
-  // The constants are fitted to an H100.
+  // The constants are fitted to Hopper.
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
-    constexpr double kExchangeClocks = 4500;
+    constexpr double kExchangeClocks = 6500;
     const Target& target = problem.target;
     const Layer layer(problem.region);
     const MainLoop loop = loop_for(layer, target, tactic.settings);

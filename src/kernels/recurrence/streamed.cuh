@@ -7,7 +7,7 @@ struct Scratch {
   static constexpr int kKept = kStates + (kProducts - 1) * kFirstGates;
   Index rows;          // Directions x sequences.
   char* operands;      // [2][rows][kPitch]
-  float* kept;         // [kKept][rows][kHidden]: the states, and sums that a second product still needs.
+  float* kept;         // [kKept][kPitch / 8][rows][8]: the states, and sums that a second product still needs.
   float* scales;       // [rows]
   unsigned* finished;  // For each direction and tile of sequences, how many warps have published.
 
@@ -15,7 +15,7 @@ struct Scratch {
       : rows(kDirections * batch_size(a)),
         operands(a.scratch),
         kept(reinterpret_cast<float*>(operands + 2 * rows * kPitch * kOperandBytes)),
-        scales(kept + kKept * rows * kHidden),
+        scales(kept + kKept * rows * kPitch),
         finished(reinterpret_cast<unsigned*>(scales + rows)) {}
 
   __forceinline__ char* operand_row(unsigned phase, Index row) const {
@@ -26,8 +26,14 @@ struct Scratch {
     if constexpr (kOperandBytes == 2) reinterpret_cast<unsigned short*>(operand_row(phase, row))[unit] = word;
     if constexpr (kOperandBytes == 4) reinterpret_cast<unsigned*>(operand_row(phase, row))[unit] = word;
   }
+  // The second of a pair may fall into the row's padding, which is never read.
+  __forceinline__ void publish_pair(unsigned phase, Index row, int unit, const float* pair) const {
+    unsigned* to = reinterpret_cast<unsigned*>(operand_row(phase, row) + unit * kOperandBytes);
+    if constexpr (kOperandBytes == 2) *to = operand_word(pair[0], pair[1]);
+    if constexpr (kOperandBytes == 4) write<true, 2>(to, {operand_word(pair[0]), operand_word(pair[1])});
+  }
   __forceinline__ float& value(int which, Index row, int unit) const {
-    return kept[(which * rows + row) * kHidden + unit];
+    return kept[((which * (kPitch / 8) + unit / 8) * rows + row) * 8 + unit % 8];
   }
 };
 
@@ -104,33 +110,49 @@ struct Strip {
   }
 
   template <int Product>
+  __forceinline__ void store_pair(int tile, int first, const Cell* pair, const float* operands) const {
+    constexpr bool kEndsStep = Product + 1 == kProducts;
+    const int unit = unit_of(tile, first), time = time_at(a, direction, step);
+    if (!pair[0].is_real) return;
+    scratch.publish_pair(step * kProducts + Product + 1, row_of(first), unit, operands);
+#pragma unroll
+    for (int i = 0; i < (kEndsStep ? kStates : kFirstGates); ++i) {
+      const auto kept = [&](const Cell& cell) { return kEndsStep ? cell.states[i % kStates] : cell.sums[i]; };
+      float2* to = reinterpret_cast<float2*>(&scratch.value(kEndsStep ? i : kStates + i, row_of(first), unit));
+      *to = {kept(pair[0]), kept(pair[1])};
+    }
+    if (!kEndsStep) return;
+    if constexpr (kHidden % 2 == 0 && Outputs::kWanted) {
+      store<Outputs, 2>(a, Outputs::offset(a, time, sequence_of(first), direction, 0), unit,
+                        {pair[0].output(time), pair[1].output(time)});
+    } else {
+      for (int i = 0; i < 2; ++i) pair[i].store_output(a, time);
+    }
+    if (step + 1 == step_count(a)) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) pair[i].store_final_states(a, direction, sequence_of(first), unit + i);
+    }
+  }
+
+  // Loads run one tile of units ahead.
+  template <int Product>
   __forceinline__ void finish(const float (&sums)[kParts * kPartTiles][4]) const {
+    Cell cells[2][4];
+    fetch<Product>(0, cells[0]);
 #pragma unroll
     for (int tile = 0; tile < kPartTiles; ++tile) {
-      Cell cells[4];
-      fetch<Product>(tile, cells);
       const Unit units[2] = {Unit(a, direction, unit_of(tile, 0)), Unit(a, direction, unit_of(tile, 1))};
+      if (tile + 1 < kPartTiles) fetch<Product>(tile + 1, cells[(tile + 1) % 2]);
+      float operands[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        Cell& cell = cells[i];
-        const int unit = unit_of(tile, i);
         float raw[kParts];
 #pragma unroll
         for (int gate = 0; gate < kParts; ++gate) raw[gate] = sums[gate * kPartTiles + tile][i];
-        const float operand = cell.advance<Product>(a, direction, step, units[i % 2], raw);
-        if (!cell.is_real) continue;
-        scratch.publish(step * kProducts + Product + 1, row_of(i), unit, operand);
-        if constexpr (Product + 1 < kProducts) {
-#pragma unroll
-          for (int gate = 0; gate < kFirstGates; ++gate)
-            scratch.value(kStates + gate, row_of(i), unit) = cell.sums[gate];
-        } else {
-#pragma unroll
-          for (int state = 0; state < kStates; ++state) scratch.value(state, row_of(i), unit) = cell.states[state];
-          cell.store_output(a, time_at(a, direction, step));
-          if (step + 1 == step_count(a)) cell.store_final_states(a, direction, sequence_of(i), unit);
-        }
+        operands[i] = cells[tile % 2][i].advance<Product>(a, direction, step, units[i % 2], raw);
       }
+#pragma unroll
+      for (int i = 0; i < 4; i += 2) store_pair<Product>(tile, i, cells[tile % 2] + i, operands + i);
     }
   }
 };

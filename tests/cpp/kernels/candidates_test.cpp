@@ -44,6 +44,7 @@ const std::vector<ModelSpec> kModels = {
     {"rnn_relu",
      LayerSpec{.kind = kRnn, .hidden = 301, .batch = 20, .steps = 18, .has_lengths = true, .uses_relu = true}},
     {"product", ProductSpec{.m = 1300, .n = 520, .k = 293}},
+    {"product_tall", ProductSpec{.m = 30000, .n = 200, .k = 70, .dtype = DType::kF16}},
     {"product_odd", ProductSpec{.batch = 3, .m = 70, .n = 131, .k = 9, .dtype = DType::kF16}},
     {"product_deep", ProductSpec{.m = 5, .n = 30, .k = 3001, .dtype = DType::kBF16}},
     {"product_strict", ProductSpec{.m = 600, .n = 300, .k = 301}, Precision::kStrict},
@@ -57,8 +58,10 @@ double relative_error(const Tensor& got, const Tensor& expected) {
   double error = 0;
   double size = 1e-300;
   for (std::size_t i = 0; const double value : cpu::values_of(got)) {
-    error += std::pow(value - right[i], 2);
-    size += std::pow(right[i++], 2);
+    const double wanted = right[i++];
+    if (std::isinf(wanted) && value == wanted) continue;
+    error += std::pow(value - wanted, 2);
+    size += std::pow(wanted, 2);
   }
   return std::sqrt(error / size);
 }
@@ -72,7 +75,11 @@ double tolerance_for(DType dtype, Precision precision) {
 // The best guess of each family, and a few of its others.
 std::vector<Alternative> sample(const std::vector<Alternative>& ranked) {
   std::map<std::string, std::vector<Alternative>> by_family;
-  for (const Alternative& alternative : ranked) by_family[alternative.steps[0].tactic.family].push_back(alternative);
+  for (const Alternative& alternative : ranked) {
+    // A setting that only some candidates have makes them a kind of their own.
+    const Tactic& tactic = alternative.steps[0].tactic;
+    by_family[tactic.family + std::to_string(tactic.settings.size())].push_back(alternative);
+  }
   std::vector<Alternative> samples;
   std::mt19937 random(ranked.size());
   for (const auto& [family, all] : by_family) {

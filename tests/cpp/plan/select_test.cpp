@@ -36,6 +36,13 @@ TEST_F(SelectTest, ALayerIsThreeLaunchesOnEveryGpuAtAnyLength) {
   }
 }
 
+TEST_F(SelectTest, ALargeOutputHoldsATemporaryUntilItIsWritten) {
+  build({"", LayerSpec{.features = 256, .hidden = 256, .batch = 1, .steps = 1}});
+  constexpr int64_t kStepInputBytes = 4 * 4 * 256, kPackedBytes = 2 * 256;
+  EXPECT_LT(plan_for("h100", {256, 1000}).workspace_bytes, 256'000 * (kStepInputBytes + kPackedBytes / 2));
+  EXPECT_GT(plan_for("h100", {16, 100}).workspace_bytes, 1600 * (kStepInputBytes + kPackedBytes));
+}
+
 TEST_F(SelectTest, ThePlanSaysWhyAFamilyWasRefused) {
   build({"", LayerSpec{.hidden = 512, .batch = 1, .steps = 1}});
   const PlanReport plan = plan_for("rtx4090", {4, 100});
