@@ -17,10 +17,15 @@ struct Patience {
   }
 };
 
-__forceinline__ unsigned load_acquire(const unsigned* word) {
+// Only the last load acquires, because each one that does empties the L1 cache.
+template <class Test>
+__forceinline__ void wait_for_word(const unsigned* word, Test is_ready) {
   unsigned value;
+  for (Patience patience;; patience.spend()) {
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+    if (is_ready(value)) break;
+  }
   asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
-  return value;
 }
 
 __forceinline__ void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
@@ -32,7 +37,7 @@ __forceinline__ void sync_grid(const Arguments& a) {
   if (threadIdx.x == 0) {
     fence_device();
     const unsigned before = atomicAdd(a.barrier, blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1);
-    for (Patience patience; ((load_acquire(a.barrier) ^ before) & kTopBit) == 0;) patience.spend();
+    wait_for_word(a.barrier, [&](unsigned now) { return (now ^ before) & kTopBit; });
   }
   __syncthreads();
 }
@@ -64,6 +69,13 @@ struct Barrier {
                  : "memory");
   }
   __forceinline__ void arrive() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory"); }
+  __forceinline__ void arrive_in_block(unsigned rank) const {
+    asm volatile(
+        "{.reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far];}" ::"r"(
+            address),
+        "r"(rank)
+        : "memory");
+  }
   __forceinline__ void arrive_and_expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }
@@ -80,5 +92,16 @@ struct Barrier {
     for (Patience patience; !has_passed(parity);) patience.spend();
   }
 };
+
+// The block's barriers 1 to 15, for some of its warps.
+template <int Threads>
+__forceinline__ void sync_named(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
+template <int Threads>
+__forceinline__ void arrive_named(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
 
 __forceinline__ void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

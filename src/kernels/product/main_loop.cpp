@@ -58,9 +58,9 @@ double MainLoop::predict_clocks(const Target& target, double depth, double block
   const double flops = 2.0 * tile_m * tile_n * row_bytes / static_cast<double>(size_of(storage_of(operand)));
   // Shuffles hold float32 to a sixth of its rate, and `mma.sync` reaches about 60% of `wgmma`'s.
   const double efficiency = operand == Operand::kFp32 ? 0.16 : target.has_wgmma() && !uses_wgmma ? 0.6 : 1;
-  const double l2_bytes_per_clock = std::min(60.0, 40.0 * target.multiprocessors / blocks);
+  const double l2_bytes_per_clock = std::min(60.0, 33.0 * target.multiprocessors / blocks);
   return std::max(flops / (efficiency * flops_per_clock(target, operand)),
-                  streamed_rows() * row_bytes / l2_bytes_per_clock);
+                  (a_box() + (held_blocks > 0 ? 0 : parts * b_box())) * row_bytes / l2_bytes_per_clock);
 }
 
 void MainLoop::define(Source& source, const Target& target) const {
@@ -69,7 +69,7 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kParts", parts);
   source.define("kStages", stages(target));
   source.define("kHeldBlocks", held_blocks);
-  source.define("kUsesCopyEngine", uses_wgmma ? 1 : 0);
+  source.define("kShared", static_cast<int>(shared));
   source.include("product/tile.cuh");
   if (uses_wgmma) source.add(write_wgmma(tile_n, operand));
   source.include(uses_wgmma ? "product/wgmma_loop.cuh" : "product/mma_loop.cuh");

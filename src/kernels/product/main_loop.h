@@ -15,9 +15,15 @@ struct MainLoop {
   int spare_bytes = 0;
   /// Stages' worth of B that stay in shared memory; see tile.cuh. For `wgmma`, with tiles of 64 rows.
   int held_blocks = 0;
+  /// The operand that the two blocks of a cluster have in common. For `wgmma`.
+  enum class Shared : std::uint8_t { kNone, kA, kB } shared = Shared::kNone;
 
   int summing_warps() const { return uses_wgmma && held_blocks == 0 ? tile_m / 16 : 8; }
   int threads() const { return 32 * summing_warps() + (uses_wgmma ? 128 : 0); }
+  int cluster() const { return shared == Shared::kNone ? 1 : 2; }
+  /// The rows that one copy takes.
+  int a_box() const { return shared == Shared::kA ? tile_m / 2 : tile_m; }
+  int b_box() const { return tile_n / parts / (shared == Shared::kB ? 2 : 1); }
   /// That pass through the stages.
   int streamed_rows() const { return tile_m + (held_blocks > 0 ? 0 : tile_n); }
   /// As many as fit, and as help. A tile needs at least 2.

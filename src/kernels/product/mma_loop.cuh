@@ -81,9 +81,12 @@ struct Worker {
 // Where an epilogue may keep things between two tiles.
 __forceinline__ char* spare_memory() { return shared_memory; }
 
+__forceinline__ void sync_sum_warps() { __syncthreads(); }
+
 __forceinline__ void prepare_pipeline(const TensorMaps&) {}
 
 template <class Body>
 __forceinline__ void run_roles(Body&& body) {
-  body(Worker{});
+  Worker worker;
+  body(worker);
 }

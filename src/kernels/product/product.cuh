@@ -68,13 +68,13 @@ __forceinline__ Rows rows_of(const Arguments& a, const TensorMap& map, int batch
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
   prepare_pipeline(maps);
-  run_roles([&](auto role) {
+  run_roles([&]<class Role>(Role& role) {
     // Tiles go down a band of rows before they move right, so that what is in flight shares operands in L2.
     // With kHoldsB the grid is a multiple of `across`, and a block keeps to its columns.
     constexpr unsigned kBand = kHoldsB ? 1 : 8;
     const unsigned down = ceil_div(row_count(a), kTileM), across = ceil_div(column_count(a), kTileN);
     if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead();
-    if constexpr (kHoldsB && decltype(role)::kLoads) {
+    if constexpr (kHoldsB && Role::kLoads) {
       role.hold(rows_of<Input<1>>(a, maps.b, 0, column_count(a), blockIdx.x % across * kTileN));
     }
     if constexpr (Input<1>::kConstant) wait_for_kernel_ahead();
@@ -88,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       [[maybe_unused]] const bool is_own =
           role.multiply(sums, rows_of<Input<0>>(a, maps.a, batch, row_count(a), top),
                         rows_of<Input<1>>(a, maps.b, batch, column_count(a), left), depth(a));
-      if constexpr (decltype(role)::kSums) {
+      if constexpr (Role::kSums) {
         if (!is_own) continue;
 #pragma unroll
         for (int i = 0; i < kRowTiles; ++i) {

@@ -1,10 +1,11 @@
-// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages and kHeldBlocks.
+// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks and kShared.
 //
 // A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
 // places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:
 //   kThreads, kSumWarps, kRowTiles, kPartTiles, kPipelineBytes, Sums
 //   first_row(), first_column()   of this warp, in the tile and in a part
 //   prepare_pipeline(maps)        called by all threads; it touches no tensor
+//   sync_sum_warps()
 //   run_roles(body)               calls body(role). A role has kLoads, kSums, and multiply(sums, a, b, depth), which
 //                                 returns whether the tile is this thread's to finish
 
@@ -15,6 +16,9 @@ constexpr int kStageRowBytes = 128;
 // of the load off L2.
 constexpr bool kHoldsB = kHeldBlocks > 0;
 constexpr int kStageBytes = (kTileM + (kHoldsB ? 0 : kTileN)) * kStageRowBytes;
+
+// The two blocks of a cluster may have the same rows of one operand. Each then loads half of them, for both.
+constexpr bool kSharesA = kShared == 1, kSharesB = kShared == 2;
 
 struct TensorMaps {
   TensorMap a, b;

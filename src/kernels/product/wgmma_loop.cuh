@@ -33,6 +33,11 @@ struct Stage {
   __forceinline__ unsigned tiles() const { return shared_address(shared_memory) + index * kStageBytes; }
   __forceinline__ Barrier full() const { return barrier_at(2 * index); }
   __forceinline__ Barrier empty() const { return barrier_at(2 * index + 1); }
+  __forceinline__ void release() const {
+    const unsigned lane = threadIdx.x % 32;
+    if (kShared == 0 && lane == 0) empty().arrive();
+    if (kShared != 0 && lane < 2) empty().arrive_in_block(lane);
+  }
   __forceinline__ void advance() {
     if (++index == kStages) index = 0, parity ^= 1;
   }
@@ -43,20 +48,35 @@ struct Producer {
   Stage stage;
 
   // The copy engine is about to read what plain stores wrote.
-  __forceinline__ void wait_for_other_loaders() const { asm volatile("fence.proxy.async;" ::: "memory"); }
+  __forceinline__ void wait_for_other_loaders() const { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
+  template <int RowCount, bool Shared>
   __forceinline__ static void copy(unsigned to, Barrier done, const Rows& rows, int part, int k) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
-            "r"(to),
-        "l"(rows.map), "r"(done.address), "r"(k), "r"(rows.first_of(part)), "r"(rows.matrix)
-        : "memory");
+    if constexpr (Shared) {
+      const int first = blockIdx.x % 2 * (RowCount / 2);
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+          " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to + first * kStageRowBytes),
+          "l"(rows.map), "r"(done.address), "r"(k), "r"(rows.first_of(part) + first), "r"(rows.matrix), "h"(short(0b11))
+          : "memory");
+    } else {
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], "
+          "[%2];" ::"r"(to),
+          "l"(rows.map), "r"(done.address), "r"(k), "r"(rows.first_of(part)), "r"(rows.matrix)
+          : "memory");
+    }
+  }
+
+  // A block must not leave while the other can still release its stages.
+  __forceinline__ void finish() {
+    for (int i = 0; i < (kShared != 0 ? kStages : 0); ++i, stage.advance()) stage.empty().wait(stage.parity ^ 1);
   }
 
   __forceinline__ static void hold(const Rows& b) {
     for (int block = 0; block < kHeldBlocks; ++block) {
       held_block_full(block).arrive_and_expect(kHeldBlockBytes);
-      copy(held_block(block), held_block_full(block), b, 0, block * kBlockDepth);
+      copy<kTileN, false>(held_block(block), held_block_full(block), b, 0, block * kBlockDepth);
     }
   }
 
@@ -65,10 +85,11 @@ struct Producer {
     for (int k = 0; k < depth; k += kBlockDepth, stage.advance()) {
       stage.empty().wait(stage.parity ^ 1);
       stage.full().arrive_and_expect(kStageBytes);
-      copy(stage.tiles(), stage.full(), a, 0, k);
+      copy<kTileM, kSharesA>(stage.tiles(), stage.full(), a, 0, k);
 #pragma unroll
       for (int part = 0; part < (kHoldsB ? 0 : kParts); ++part) {
-        copy(stage.tiles() + (kTileM + part * kPartRows) * kStageRowBytes, stage.full(), b, part, k);
+        copy<kPartRows, kSharesB>(stage.tiles() + (kTileM + part * kPartRows) * kStageRowBytes, stage.full(), b, part,
+                                  k);
       }
     }
     return false;
@@ -93,7 +114,6 @@ struct Consumer {
 
   __forceinline__ bool multiply(Sums& sums, const Rows&, const Rows&, int depth) {
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
-    const bool signals = threadIdx.x % 32 == 0;
     if constexpr (kHoldsB) {
       const unsigned tile = tiles_seen++;
       if (tile % 2 != group) {
@@ -115,27 +135,30 @@ struct Consumer {
 #pragma unroll
       for (int i = 0; i < 4; ++i) wgmma(sums[0], a + 2 * i, b + 2 * i);
       asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
-      if (k > 0 && signals) previous.empty().arrive();
+      if (k > 0) previous.release();
       previous = stage;
     }
-    if (kHoldsB && signals) turn_of(1 - group).arrive();
+    if (kHoldsB && threadIdx.x % 32 == 0) turn_of(1 - group).arrive();
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     pin(sums);
-    if (depth > 0 && signals) previous.empty().arrive();
+    if (depth > 0) previous.release();
     return true;
   }
 };
 
 __forceinline__ void prepare_pipeline(const TensorMaps& maps) {
-  if (threadIdx.x < 32) {
+  if (threadIdx.x < 2 * kStages + (kHoldsB ? 2 + kHeldBlocks : 0)) {
     const int index = threadIdx.x;
     const bool is_empty_or_turn = index < 2 * kStages ? index % 2 == 1 : index < 2 * kStages + 2;
-    barrier_at(index).init(is_empty_or_turn ? kSumWarps : 1);
+    barrier_at(index).init(is_empty_or_turn ? kSumWarps * (kShared != 0 ? 2 : 1) : 1);
     asm volatile("fence.proxy.async;" ::: "memory");
   }
   if (threadIdx.x == 32) asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&maps.a), "l"(&maps.b));
-  __syncthreads();
+  if constexpr (kShared != 0) sync_cluster();
+  if constexpr (kShared == 0) __syncthreads();
 }
+
+__forceinline__ void sync_sum_warps() { sync_named<32 * kSumWarps>(1); }
 
 template <class Body>
 __forceinline__ void run_roles(Body&& body) {
@@ -143,9 +166,14 @@ __forceinline__ void run_roles(Body&& body) {
   constexpr bool kMovesRegisters = kConsumers == 2 && kTileN > 64;
   if (threadIdx.x >= 128 * kConsumers) {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 128 * kConsumers) body(Producer{});
+    if (threadIdx.x == 128 * kConsumers) {
+      Producer producer;
+      body(producer);
+      producer.finish();
+    }
   } else {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    body(Consumer{});
+    Consumer consumer;
+    body(consumer);
   }
 }

@@ -11,6 +11,7 @@ namespace fusible {
 namespace {
 
 constexpr int kMostWarps = 32;
+constexpr int kMostStaggeredWarps = 16;  // Each past the fourth takes one of the block's barriers.
 
 // What cluster.cuh makes of a cluster size and a number of sequences.
 struct Shaping {
@@ -79,6 +80,8 @@ class ClusterRecurrence final : public RecurrentFamily {
         if (sequences > 4 && problem.count(layer.batch) <= sequences / 2) continue;
         const bool alone = problem.count(cluster_count(layer, sequences)) <= clusters_at_once(problem.target, cluster);
         all.push_back({{"cluster", cluster}, {"sequences", sequences}, {"alone", alone ? 1 : 0}});
+        if (shaping.warps > 4 && shaping.warps <= kMostStaggeredWarps)
+          all.emplace_back(Tactic::Settings(all.back()))["stagger"] = 1;
       }
     }
     return all;
@@ -101,7 +104,8 @@ class ClusterRecurrence final : public RecurrentFamily {
         (8.0 * (s.fragments - s.in_registers) + 4.0 * layer.products * s.tiles * (layer.chunks() + s.cluster));
     const double exchange = layer.products * (s.cluster > 1 ? 290 + 14.0 * s.cluster : 130);
     const double start = 2000 + together * s.warps * s.fragments * 32 * Layer::kFragmentBytes / 40;
-    const double step = exchange + std::max(issue, shared) + 0.2 * std::min(issue, shared);
+    const double overlap = tactic.settings.contains("stagger") ? 0.95 : 1;
+    const double step = overlap * (exchange + std::max(issue, shared) + 0.2 * std::min(issue, shared));
     return std::ceil(crowd / together) * (start + problem.at(layer.steps) * step) / target.clocks_per_us;
   }
 
@@ -115,6 +119,7 @@ class ClusterRecurrence final : public RecurrentFamily {
     source.define("kTiles", shaping.tiles);
     source.define("kColumns", shaping.cells / shaping.tiles);
     source.define("kInRegisters", shaping.in_registers);
+    source.define("kStaggers", tactic.settings.contains("stagger") ? 1 : 0);
     source.define("kAhead", shaping.ahead);
     source.define("kSharedBytes", shaping.shared_bytes);
     source.include("recurrence/resident.cuh");

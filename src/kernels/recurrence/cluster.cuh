@@ -1,10 +1,13 @@
 // A whole sequence in one block, or in one cluster whose blocks share out the units. A warp owns eight units and the
 // whole of K, so a step is one exchange of the state through shared memory, and nothing else is shared.
-// Needs kCluster, kTiles (of eight columns), kColumns (how many of a lane's two are used), kInRegisters and kAhead.
+// Needs kCluster, kTiles (of eight columns), kColumns (how many of a lane's two are used), kInRegisters, kAhead and
+// kStaggers.
 
 constexpr int kCells = kTiles * kColumns;
 constexpr int kSequences = 4 * kCells;
 constexpr int kBlockUnits = kThreads / 4;
+// The last block's other warps have no units, and sit out.
+constexpr int kWorkingWarps = ceil_div(kHidden, 8);
 
 // Gives every block the operands of all units. It has two slots: a block can only publish after it has received the
 // exchange before, and by then everyone has read the one before that.
@@ -66,7 +69,7 @@ struct Exchange {
            operand_word(own[0], kColumns > kWords ? own[kColumns - kWords] : 0));
     }
     if constexpr (kCluster > 1) {
-      if (threadIdx.x == 0) arrived(count % 2).arrive_and_expect(kCluster * kThreads * kTiles * kWords * 4);
+      if (threadIdx.x == 0) arrived(count % 2).arrive_and_expect(kWorkingWarps * 32 * kTiles * kWords * 4);
     }
   }
 
@@ -155,7 +158,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
   queue.start(a, direction, cells);
 #pragma unroll
   for (int i = 0; i < kCells; ++i) operands[i] = cells[i].first_operand(a, direction);
-  exchange.publish(operands);
+  const int warp = threadIdx.x / 32;
+  const int working_warps = min(kThreads / 32, kWorkingWarps - int(blockIdx.x % kCluster) * (kThreads / 32));
+  const int steps = kCluster == 1 || warp < working_warps ? step_count(a) : 0;
+  if (warp < working_warps) exchange.publish(operands);
 
   // The critical path runs from `receive` to `publish`. In a cluster, all else is done while the state travels. A lone
   // block has no such pause, and does it while the tensor cores work.
@@ -164,14 +170,17 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
     for (int i = 0; i < kCells; ++i) cells[i].store_output(a, time_at(a, direction, step), step >= 0);
   };
 #pragma unroll 1
-  for (int step = 0; step < int(step_count(a)); ++step) {
+  for (int step = 0; step < steps; ++step) {
 #pragma unroll
     for (int i = 0; i < kCells; ++i) queue.take(step, i, cells[i]);
     unroll<kProducts>([&](auto product) {
       constexpr int kProduct = product.kValue;
       float raw[kCells][2 * tiles_of(kProduct)];
       exchange.receive();
+      // Warps that share a scheduler multiply in turn, so that one's cells and words overlap the next one's products.
+      if (kStaggers && warp >= 4) sync_named<64>(warp - 3);
       multiply_state<kProduct>(weights, exchange, raw);
+      if (kStaggers && warp + 4 < working_warps) arrive_named<64>(warp + 1);
       if constexpr (kCluster == 1 && kProduct == 0) {
         store_outputs(step - 1);
         queue.request(a, direction, step + kAhead, cells);
@@ -192,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
   for (int i = 0; i < kCells; ++i) cells[i].store_final_states(a, direction, first_sequence + in_block(i), unit_index);
   if constexpr (kCluster > 1) {
     // No block may leave while words are on their way to it.
-    exchange.receive();
+    if (warp < working_warps) exchange.receive();
     sync_cluster();
   }
 }

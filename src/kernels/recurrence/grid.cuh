@@ -217,18 +217,22 @@ __forceinline__ void run_sequences(const Arguments& a, int direction, Index firs
 extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const __grid_constant__ Arguments a) {
   constexpr int kSequences = kRounds * kRoundSequences;
   Exchange exchange(a);
-  sync_grid(a);
   HeldWeights weights(shared_memory + kSharesBytes);
   unsigned number = 0;
   const int jobs = kDirections * ceil_div(batch_size(a), kSequences);
 #pragma unroll 1
   for (int job = blockIdx.x / kGroupBlocks; job < jobs; job += gridDim.x / kGroupBlocks) {
     const int direction = job % kDirections;
+    // A single step from a state of zeros has no use for them.
+    const int first_unit =
+        kStartsAtZero && kProducts == 1 && step_count(a) == 1 ? kHidden : blockIdx.x % kGroupBlocks * kBlockUnits;
     weights.load([&](int i) {
-      const int unit = blockIdx.x % kGroupBlocks * kBlockUnits + i / kGateTiles % kUnitTiles * 8 + threadIdx.x % 32 / 4;
+      const int unit = first_unit + i / kGateTiles % kUnitTiles * 8 + threadIdx.x % 32 / 4;
       return fetch_fragment(a, direction, i % kGateTiles, unit,
                             i / kGateTiles / kUnitTiles * kWarps + threadIdx.x / 32);
     });
+    // Every block has a first job. Nobody may publish before all slots have been emptied.
+    if (job < gridDim.x / kGroupBlocks) sync_grid(a);
     run_sequences(a, direction, Index(job / kDirections) * kSequences, weights, exchange, number);
   }
 }

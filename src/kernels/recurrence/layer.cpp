@@ -102,6 +102,7 @@ void Layer::define(Source& source) const {
            {"kFirstGates", op.product_gates[0]},
            {"kHasLengths", recurrence.has_lengths},
            {"kConstantWeights", has_constant_weights},
+           {"kStartsAtZero", region.operands[Recurrence::kFirstState].bound == 0},
            {"kScalesInitialState", recurrence.scales_initial_state},
            {"kInitialStateLingers", recurrence.initial_state_lingers}}) {
     source.define(name, value);

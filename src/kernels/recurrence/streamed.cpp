@@ -13,17 +13,22 @@ MainLoop loop_for(const Layer& layer, const Target& target, const Tactic::Settin
           .operand = layer.recurrence.operand,
           .tile_m = settings.at("sequences"),
           .tile_n = settings.at("units") * layer.widest_gates,
-          .parts = layer.widest_gates};
+          .parts = layer.widest_gates,
+          .shared = static_cast<MainLoop::Shared>(settings.at("shared"))};
 }
 
+// In pairs along the axis on which two blocks share an operand.
 Dim tile_count(const Layer& layer, const MainLoop& loop) {
-  return layer.directions * ceil_div(layer.batch, loop.tile_m) * ceil_div(layer.hidden, loop.tile_n / loop.parts);
+  const int down = loop.tile_m * (loop.shared == MainLoop::Shared::kB ? 2 : 1);
+  const int across = loop.tile_n / loop.parts * (loop.shared == MainLoop::Shared::kA ? 2 : 1);
+  return layer.directions * loop.cluster() * ceil_div(layer.batch, down) * ceil_div(layer.hidden, across);
 }
 
 Dim streamed_scratch_bytes(const Layer& layer) {
   const int64_t kept = layer.states + (layer.products - 1) * layer.recurrence.op.product_gates[0];
-  return layer.directions * layer.batch *
-         (aligned_pitch(layer.hidden) * 2 * layer.operand_bytes + 4 * (kept * aligned_pitch(layer.hidden) + 2));
+  constexpr int kCounterBytes = 128;
+  const Dim row_bytes = aligned_pitch(layer.hidden) * (2 * layer.operand_bytes + 4 * kept) + 4;
+  return layer.directions * (layer.batch * row_bytes + (ceil_div(layer.batch, 64) + 1) * kCounterBytes);
 }
 
 class StreamedRecurrence final : public RecurrentFamily {
@@ -35,11 +40,16 @@ class StreamedRecurrence final : public RecurrentFamily {
     std::vector<Tactic::Settings> all;
     for (const int sequences : {64, 128}) {
       for (const int units : {8, 16, 32, 48, 64}) {
-        const Tactic::Settings settings{{"sequences", sequences}, {"units", units}};
-        const MainLoop loop = loop_for(layer, problem.target, settings);
-        const bool exists = loop.uses_wgmma ? loop.tile_n <= 256 : units % 16 == 0 && loop.tile_n <= 128;
-        const bool wastes = sequences > 64 && problem.count(layer.batch) <= 64;
-        if (exists && !wastes && loop.stages(problem.target) >= 3) all.push_back(settings);
+        for (const int shared : {0, 1, 2}) {
+          const Tactic::Settings settings{{"sequences", sequences}, {"units", units}, {"shared", shared}};
+          const MainLoop loop = loop_for(layer, problem.target, settings);
+          const bool exists = loop.uses_wgmma ? loop.tile_n <= 256 && loop.b_box() % 8 == 0
+                                              : shared == 0 && units % 16 == 0 && loop.tile_n <= 128;
+          const bool wastes =
+              problem.count(layer.batch) <= (loop.shared == MainLoop::Shared::kB ? sequences : sequences - 64);
+          if (exists && (!wastes || (sequences == 64 && shared == 0)) && loop.stages(problem.target) >= 3)
+            all.push_back(settings);
+        }
       }
     }
     return all;
@@ -47,7 +57,7 @@ class StreamedRecurrence final : public RecurrentFamily {
 
   // The constants are fitted to Hopper.
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
-    constexpr double kExchangeClocks = 6500;
+    constexpr double kExchangeClocks = 5000;
     const Target& target = problem.target;
     const Layer layer(problem.region);
     const MainLoop loop = loop_for(layer, target, tactic.settings);
@@ -71,11 +81,13 @@ class StreamedRecurrence final : public RecurrentFamily {
     source.define("kPitch", pitch.value());
     loop.define(source, target);
     source.include("recurrence/streamed.cuh");
-    GeneratedKernel kernel{.threads = loop.threads(),
-                           .blocks = min(tile_count(layer, loop), target.multiprocessors),
-                           .shared_bytes = loop.shared_bytes(target),
-                           .scratch_bytes = streamed_scratch_bytes(layer),
-                           .counted = {2 * layer.steps, layer.batch}};
+    GeneratedKernel kernel{
+        .threads = loop.threads(),
+        .blocks = min(tile_count(layer, loop), target.multiprocessors / loop.cluster() * loop.cluster()),
+        .shared_bytes = loop.shared_bytes(target),
+        .cluster = loop.cluster(),
+        .scratch_bytes = streamed_scratch_bytes(layer),
+        .counted = {2 * layer.steps, layer.batch}};
     if (loop.uses_wgmma) {
       const DType dtype = storage_of(loop.operand);
       const Dim rows = layer.gates * layer.hidden;
@@ -83,12 +95,12 @@ class StreamedRecurrence final : public RecurrentFamily {
                       dtype,
                       {layer.hidden, layer.batch, 2 * layer.directions},
                       {pitch, pitch * layer.batch},
-                      loop.tile_m},
+                      loop.a_box()},
                      {ops::Recurrence::kWeights,
                       dtype,
                       {layer.hidden, rows, layer.directions},
                       {pitch, pitch * rows},
-                      tactic["units"]}};
+                      loop.b_box()}};
     }
     return source.finish(std::move(kernel));
   }

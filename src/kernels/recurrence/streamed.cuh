@@ -2,21 +2,30 @@
 // A tile has kTileM sequences and all gates of kPartRows units, and waits only for the tiles of its own sequences.
 // Needs kPitch, the padded length of a row of weights or operands.
 
+constexpr int kAcross = kSharesA ? 2 * ceil_div(kHidden, 2 * kPartRows) : ceil_div(kHidden, kPartRows);
+
+__forceinline__ int tiles_down(const Arguments& a) {
+  return kSharesB ? 2 * ceil_div(batch_size(a), 2 * kTileM) : ceil_div(batch_size(a), kTileM);
+}
+
 // streamed_scratch_bytes in streamed.cpp has the same sizes.
 struct Scratch {
   static constexpr int kKept = kStates + (kProducts - 1) * kFirstGates;
-  Index rows;          // Directions x sequences.
-  char* operands;      // [2][rows][kPitch]
-  float* kept;         // [kKept][kPitch / 8][rows][8]: the states, and sums that a second product still needs.
-  float* scales;       // [rows]
-  unsigned* finished;  // For each direction and tile of sequences, how many warps have published.
+  Index rows;      // Directions x sequences.
+  char* operands;  // [2][rows][kPitch]
+  float* kept;     // [kKept][kPitch / 8][rows][8]: the states, and sums that a second product still needs.
+  float* scales;   // [rows]
+  unsigned* counters;
 
   __forceinline__ explicit Scratch(const Arguments& a)
       : rows(kDirections * batch_size(a)),
         operands(a.scratch),
         kept(reinterpret_cast<float*>(operands + 2 * rows * kPitch * kOperandBytes)),
         scales(kept + kKept * rows * kPitch),
-        finished(reinterpret_cast<unsigned*>(scales + rows)) {}
+        counters(reinterpret_cast<unsigned*>(scales + rows)) {}
+
+  // How many tiles of these sequences have published. Each counter has a cache line of its own.
+  __forceinline__ unsigned* finished(int group) const { return counters + 32 * group; }
 
   __forceinline__ char* operand_row(unsigned phase, Index row) const {
     return operands + (phase % 2 * rows + row) * (kPitch * kOperandBytes);
@@ -37,11 +46,6 @@ struct Scratch {
   }
 };
 
-__forceinline__ void release_operands() {
-  if constexpr (kUsesCopyEngine) asm volatile("fence.proxy.async;" ::: "memory");
-  fence_device();
-}
-
 __forceinline__ void start_sequences(const Arguments& a, const Scratch& scratch) {
   constexpr int kWarps = kThreads / 32;
   constexpr int kSpan = 256;  // Units that a warp takes at once.
@@ -51,7 +55,7 @@ __forceinline__ void start_sequences(const Arguments& a, const Scratch& scratch)
     const Index row = job / kSpans, sequence = modulo(row, batch_size(a));
     const int direction = over(row, batch_size(a));
     const float scale = kScalesInitialState ? find_initial_scale(a, direction, sequence) : 1;
-    if (lane == 0 && job % kSpans == 0) scratch.scales[row] = scale, scratch.finished[row] = 0;
+    if (lane == 0 && job % kSpans == 0) scratch.scales[row] = scale;
     Cell cells[kSpan / 32];
     const auto unit_at = [&](int i) { return int(job % kSpans) * kSpan + 32 * i + lane; };
 #pragma unroll
@@ -68,7 +72,8 @@ __forceinline__ void start_sequences(const Arguments& a, const Scratch& scratch)
       if (step_count(a) == 0) cells[i].store_final_states(a, direction, sequence, unit_at(i));
     }
   }
-  release_operands();
+  if (blockIdx.x > 0) return;
+  for (int group = threadIdx.x; group < kDirections * tiles_down(a); group += kThreads) *scratch.finished(group) = 0;
 }
 
 // One warp's 16 sequences of a tile. A lane has two sequences, and two adjacent units out of every eight.
@@ -134,11 +139,9 @@ struct Strip {
     }
   }
 
-  // Loads run one tile of units ahead.
+  // Loads run one tile of units ahead. The first has been fetched.
   template <int Product>
-  __forceinline__ void finish(const float (&sums)[kParts * kPartTiles][4]) const {
-    Cell cells[2][4];
-    fetch<Product>(0, cells[0]);
+  __forceinline__ void finish(const float (&sums)[kParts * kPartTiles][4], Cell (&cells)[2][4]) const {
 #pragma unroll
     for (int tile = 0; tile < kPartTiles; ++tile) {
       const Unit units[2] = {Unit(a, direction, unit_of(tile, 0)), Unit(a, direction, unit_of(tile, 1))};
@@ -159,24 +162,26 @@ struct Strip {
 
 template <int Product, class Role>
 __forceinline__ void run_tile(const Arguments& a, const TensorMaps& maps, Role& role, int step, int tile) {
-  constexpr int kAcross = ceil_div(kHidden, kPartRows);
+  constexpr int kPair = kSharesB ? 2 : 1;
   const Scratch scratch(a);
   const int batch = batch_size(a);
-  const int direction = tile / kAcross % kDirections;
-  const int top = tile / kAcross / kDirections * kTileM, left = tile % kAcross * kPartRows;
+  const int direction = tile / kPair / kAcross % kDirections;
+  const int down = tile / kPair / kAcross / kDirections * kPair + tile % kPair;
+  const int top = down * kTileM, left = tile / kPair % kAcross * kPartRows;
   const unsigned phase = step * kProducts + Product;
-  unsigned* finished = scratch.finished + tile / kAcross;
+  unsigned* finished = scratch.finished(down * kDirections + direction);
   const auto strip = [&](int i) {
     return Strip{a, scratch, direction, step, top + first_row() + 16 * i, left + first_column()};
   };
 
-  if constexpr (Role::kSums && Product == 0) {
-    for (int i = 0; i < kRowTiles; ++i) strip(i).prefetch();
+  Cell cells[2][4];
+  if constexpr (Role::kSums) {
+    for (int i = 0; i < (Product == 0 ? kRowTiles : 0); ++i) strip(i).prefetch();
+    strip(0).template fetch<Product>(0, cells[0]);
   }
   if constexpr (Role::kLoads) {
-    if (!Role::kSums || threadIdx.x == 0) {
-      for (Patience patience; int(load_acquire(finished) - phase * kAcross * kSumWarps) < 0;) patience.spend();
-    }
+    if (!Role::kSums || threadIdx.x == 0)
+      wait_for_word(finished, [&](unsigned count) { return int(count - phase * kAcross) >= 0; });
     role.wait_for_other_loaders();
   }
   const Rows operands{&maps.a,
@@ -194,15 +199,16 @@ __forceinline__ void run_tile(const Arguments& a, const TensorMaps& maps, Role& 
                      kHidden,
                      gates_of(Product) - 1};
   Sums sums = {};
-  role.multiply(sums, operands, weights, kHidden);
+  role.multiply(sums, operands, weights, kStartsAtZero && phase == 0 ? 0 : kHidden);
   if constexpr (Role::kSums) {
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {
-      if (strip(i).top < batch) strip(i).template finish<Product>(sums[i]);
+      if (strip(i).top >= batch) break;
+      if (i > 0) strip(i).template fetch<Product>(0, cells[0]);
+      strip(i).template finish<Product>(sums[i], cells);
     }
-    release_operands();
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) atomicAdd(finished, 1);
+    sync_sum_warps();
+    if (threadIdx.x == 0) asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(finished) : "memory");
   }
 }
 
@@ -211,8 +217,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   prepare_pipeline(maps);
   start_sequences(a, Scratch(a));
   sync_grid(a);
-  run_roles([&](auto role) {
-    const int tiles = kDirections * ceil_div(batch_size(a), kTileM) * ceil_div(kHidden, kPartRows);
+  run_roles([&](auto& role) {
+    const int tiles = kDirections * tiles_down(a) * kAcross;
 #pragma unroll 1
     for (int step = 0; step < int(step_count(a)); ++step) {
       unroll<kProducts>([&](auto product) {

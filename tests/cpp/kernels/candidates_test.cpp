@@ -12,7 +12,7 @@
 namespace fusible {
 namespace {
 
-constexpr std::size_t kSamplesOfAFamily = 4;
+constexpr std::size_t kSamplesOfAFamily = 3;
 constexpr auto kGru = CellKind::kGru;
 constexpr auto kRnn = CellKind::kRnn;
 
@@ -27,6 +27,7 @@ const std::vector<ModelSpec> kModels = {
                              .has_lengths = true,
                              .has_peepholes = true}},
     {"lstm_no_steps", LayerSpec{.hidden = 40, .batch = 3, .steps = 0}},
+    {"lstm_one_step", LayerSpec{.hidden = 300, .directions = 2, .batch = 70, .steps = 1}},
     {"lstm_wide", LayerSpec{.hidden = 1030, .batch = 9, .steps = 4, .has_states = true}},
     {"lstm_many", LayerSpec{.hidden = 200, .directions = 2, .batch = 300, .steps = 3}},
     {"lstm_strict", LayerSpec{.hidden = 90, .batch = 18, .steps = 18, .has_states = true}, Precision::kStrict},
@@ -76,9 +77,11 @@ double tolerance_for(DType dtype, Precision precision) {
 std::vector<Alternative> sample(const std::vector<Alternative>& ranked) {
   std::map<std::string, std::vector<Alternative>> by_family;
   for (const Alternative& alternative : ranked) {
-    // A setting that only some candidates have makes them a kind of their own.
+    // Settings that switch code on make kinds of their own.
     const Tactic& tactic = alternative.steps[0].tactic;
-    by_family[tactic.family + std::to_string(tactic.settings.size())].push_back(alternative);
+    by_family[fmt::format("{} {} {}", tactic.family, tactic.settings.size(),
+                          tactic.settings.contains("shared") ? tactic["shared"] : 0)]
+        .push_back(alternative);
   }
   std::vector<Alternative> samples;
   std::mt19937 random(ranked.size());
