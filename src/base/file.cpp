@@ -21,6 +21,13 @@ void check(bool succeeded, std::string_view action, const std::filesystem::path&
   if (!succeeded) fail("cannot {} {}: {}", action, path.string(), std::generic_category().message(errno));
 }
 
+void write_pieces(std::FILE* file, std::span<const std::string_view> pieces, const std::filesystem::path& path) {
+  for (const std::string_view piece : pieces) {
+    check(piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file) == 1, "write", path);
+  }
+  check(std::fflush(file) == 0, "write", path);
+}
+
 }  // namespace
 
 MappedFile map_file(const std::filesystem::path& path) {
@@ -38,16 +45,26 @@ MappedFile map_file(const std::filesystem::path& path) {
 }
 
 void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync) {
-  std::filesystem::path draft = path;
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    const File stream(std::fopen(path.c_str(), "wbe"), std::fclose);
+    check(stream != nullptr, "write", path);
+    write_pieces(stream.get(), pieces, path);
+    return;
+  }
+  std::error_code error;
+  const std::filesystem::path place = exists ? canonical(path, error) : path;
+  require(!error, "cannot write {}: {}", path.string(), error.message());
+  std::filesystem::path draft = place;
   draft += fmt::format(".{:08x}.part", std::random_device()());
   const File file(std::fopen(draft.c_str(), "wbxe"), std::fclose);
   check(file != nullptr, "write", path);
+  if (exists) fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);  // Some file systems have no modes.
   try {
-    for (const std::string_view piece : pieces) {
-      check(piece.empty() || std::fwrite(piece.data(), piece.size(), 1, file.get()) == 1, "write", path);
-    }
-    check(std::fflush(file.get()) == 0 && (sync == Sync::kNo || fsync(fileno(file.get())) == 0), "write", path);
-    check(std::rename(draft.c_str(), path.c_str()) == 0, "write", path);
+    write_pieces(file.get(), pieces, path);
+    check(sync == Sync::kNo || fsync(fileno(file.get())) == 0, "write", path);
+    check(std::rename(draft.c_str(), place.c_str()) == 0, "write", path);
   } catch (const Error&) {
     unlink(draft.c_str());
     throw;

@@ -20,6 +20,7 @@ MappedFile map_file(const std::filesystem::path& path);
 enum class Sync : bool { kNo, kYes };
 
 /// Writes the pieces, in order, beside `path` and renames the result: a failure leaves an existing file whole.
+/// Links to it and its permissions stay. A device or a pipe, such as /dev/null, is written into.
 void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync = Sync::kYes);
 
 }  // namespace fusible
