@@ -113,7 +113,8 @@ class FUSIBLE_API Context {
   /// Checks the shapes of the inputs, in the model's order, and returns those of the outputs until the next call.
   const std::vector<Shape>& prepare(std::span<const Shape> input_shapes);
   /// Starts the model at the prepared shapes, and on a GPU does not wait for it. A CUDA graph may capture it.
-  /// The buffers are dense tensors on the engine's device, in the model's order.
+  /// The buffers are dense tensors on the engine's device, in the model's order. An input that shares memory with an
+  /// output, as a state that is updated in place, is copied first. Outputs must not overlap each other.
   void enqueue(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream = nullptr);
   /// Waits for the stream, and throws if a call since the last one met an index or a length out of range.
   void synchronize(Stream stream = nullptr);

@@ -16,6 +16,7 @@ constexpr std::size_t kMostBindings = 64;
 struct Binding {
   std::vector<Shape> inputs, outputs;
   Sizes sizes;
+  std::vector<std::size_t> input_bytes{}, output_bytes{};
   const LoadedSteps* variant = nullptr;
   std::optional<Schedule> schedule{};
 };
@@ -23,9 +24,15 @@ struct Binding {
 /// One of the caller's buffers.
 struct Port {
   int buffer = 0;
-  /// Stands in for a buffer that is not aligned as the kernels need.
+  /// Stands in for a buffer that is not aligned as the kernels need, and for an input that an output overlaps.
   GrowingBlock stand_in{};
 };
+
+bool overlap(const void* a, std::size_t a_bytes, const void* b, std::size_t b_bytes) {
+  const auto a_start = reinterpret_cast<std::uintptr_t>(a);
+  const auto b_start = reinterpret_cast<std::uintptr_t>(b);
+  return std::max(a_start, b_start) < std::min(a_start + a_bytes, b_start + b_bytes);
+}
 
 }  // namespace
 
@@ -38,19 +45,21 @@ struct Context::State {
     }
   }
 
-  std::size_t bytes_at(const Port& port) const {
-    return bytes_of(model->lowered().buffers[port.buffer], bindings.front().sizes);
+  std::vector<std::size_t> bytes_at(std::span<const Port> ports, const Sizes& sizes) const {
+    std::vector<std::size_t> bytes;
+    for (const Port& port : ports) bytes.push_back(bytes_of(model->lowered().buffers[port.buffer], sizes));
+    return bytes;
   }
 
   // Returns whether the stand-in has taken the buffer's place.
-  bool connect(Port& port, void* address, bool is_captured) {
+  bool connect(Port& port, void* address, std::size_t bytes, bool is_captured, bool is_overwritten = false) {
     constexpr std::uintptr_t kVectorBytes = 16;
     const DType dtype = model->lowered().buffers[port.buffer].dtype;
     const std::uintptr_t alignment = model->lowered().target.is_gpu() ? kVectorBytes : size_of(dtype);
-    if (address == nullptr) require(bytes_at(port) == 0, "a buffer is null, but its tensor is not empty");
-    const bool is_aligned = reinterpret_cast<std::uintptr_t>(address) % alignment == 0;
-    addresses[port.buffer] = is_aligned ? address : port.stand_in.reserve(backend, bytes_at(port), is_captured);
-    return !is_aligned;
+    require(address != nullptr || bytes == 0, "a buffer is null, but its tensor is not empty");
+    const bool is_usable = !is_overwritten && reinterpret_cast<std::uintptr_t>(address) % alignment == 0;
+    addresses[port.buffer] = is_usable ? address : port.stand_in.reserve(backend, bytes, is_captured);
+    return !is_usable;
   }
 
   std::shared_ptr<CompiledModel> model;
@@ -82,6 +91,8 @@ const std::vector<Shape>& Context::prepare(std::span<const Shape> input_shapes) 
     for (const NamedValue& output : graph.outputs) {
       binding.outputs.push_back(evaluate(graph.type(output.value).shape, binding.sizes));
     }
+    binding.input_bytes = state_->bytes_at(state_->inputs, binding.sizes);
+    binding.output_bytes = state_->bytes_at(state_->outputs, binding.sizes);
     bindings.push_front(std::move(binding));
     if (bindings.size() > kMostBindings) bindings.pop_back();
   }
@@ -107,17 +118,24 @@ void Context::enqueue(std::span<const void* const> inputs, std::span<void* const
 
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Port& port = state.inputs[i];
+    const std::size_t bytes = binding.input_bytes[i];
+    bool is_overwritten = false;
+    for (std::size_t j = 0; j < outputs.size(); ++j) {
+      is_overwritten |= overlap(inputs[i], bytes, outputs[j], binding.output_bytes[j]);
+    }
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): no step stores to an input.
-    if (state.connect(port, const_cast<void*>(inputs[i]), is_captured)) {
-      backend.copy(state.addresses[port.buffer], inputs[i], state.bytes_at(port), stream);
+    if (state.connect(port, const_cast<void*>(inputs[i]), bytes, is_captured, is_overwritten)) {
+      backend.copy(state.addresses[port.buffer], inputs[i], bytes, stream);
     }
   }
-  for (std::size_t i = 0; i < outputs.size(); ++i) state.connect(state.outputs[i], outputs[i], is_captured);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    state.connect(state.outputs[i], outputs[i], binding.output_bytes[i], is_captured);
+  }
   binding.schedule->enqueue(state.addresses, arena, stream);
   state.last_variant = binding.variant;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const void* written = state.addresses[state.outputs[i].buffer];
-    if (written != outputs[i]) backend.copy(outputs[i], written, state.bytes_at(state.outputs[i]), stream);
+    if (written != outputs[i]) backend.copy(outputs[i], written, binding.output_bytes[i], stream);
   }
 }
 
