@@ -77,10 +77,11 @@ std::vector<double> Trial::time(std::span<const LoadedSteps> alternatives, doubl
   const int repeats = static_cast<int>(std::clamp(100 / predicted_us, 1.0, 16.0));
   const int rounds = static_cast<int>(std::clamp(10'000 / predicted_us, 1.0, 5.0));
   std::vector<std::optional<Schedule>> schedules(alternatives.size());
-  for (std::size_t i = 0; i < alternatives.size(); ++i) {
+  for (std::size_t i = 0, failures = 0; i < alternatives.size(); ++i) {
     try {
       run(schedules[i].emplace(backend_, repeat(alternatives[i], repeats), buffers_, addresses_, sizes_, signals_));
     } catch (const Error&) {
+      if (++failures == alternatives.size()) throw;
       schedules[i].reset();
     }
   }

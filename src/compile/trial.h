@@ -14,7 +14,8 @@ class Trial {
   Trial(Backend& backend, std::span<const Buffer> buffers, std::span<void* const> constants, const Region& region,
         Sizes sizes);
 
-  /// The microseconds of each, taken in turns. It is infinite for one that this device cannot launch.
+  /// The microseconds of each, taken in turns. It is infinite for one that this device cannot launch; if it can
+  /// launch none, the last one's error is thrown.
   std::vector<double> time(std::span<const LoadedSteps> alternatives, double predicted_us);
   /// Whether the two give the same results, but for rounding.
   bool agree(const LoadedSteps& first, const LoadedSteps& second);

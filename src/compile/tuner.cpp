@@ -29,7 +29,6 @@ std::string measure(const Tuner& tuner, const Contest& contest, const Sizes& siz
   Trial trial(*tuner.backend, tuner.model.buffers, tuner.constants, contest.region, sizes);
   const std::vector<double> times = trial.time(loaded, contest.alternatives[0].predicted_us);
   const auto first = std::ranges::find_if(times, [](double us) { return std::isfinite(us); }) - times.begin();
-  require(first < std::ssize(times), "no kernel for it can be launched");
   auto winner = std::ranges::min_element(times) - times.begin();
   std::string remark;
   if (times[winner] * kLeastGain > times[first]) {
