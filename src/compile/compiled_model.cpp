@@ -2,19 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "compile/constants.h"
 #include "compile/tuner.h"
 
 namespace fusible {
 namespace {
-
-double distance(const Sizes& a, const Sizes& b) {
-  double sum = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) sum += std::abs(std::log1p(a[i]) - std::log1p(b[i]));
-  return sum;
-}
 
 bool in_one_class(const Sizes& a, const Sizes& b) {
   const auto power_of_two = [](int64_t size) { return std::bit_ceil(static_cast<std::uint64_t>(size)); };
@@ -36,6 +29,8 @@ CompiledModel::CompiledModel(Graph graph, Precision precision, SizeRange range, 
   if (!range_.is_known) return;
   for (const Sizes& sizes : {range_.usual, range_.least, range_.most}) {
     if (std::ranges::find(variants_, sizes, &Variant::sizes) == variants_.end()) add_variant(sizes, true);
+    // The CPU's steps are the same at all sizes, and each variant would pack the weights again.
+    if (!lowered_.target.is_gpu()) break;
   }
 }
 
@@ -43,21 +38,29 @@ const LoadedSteps& CompiledModel::add_variant(const Sizes& sizes, bool may_tune)
   const Tuner tuner{lowered_, *cache_, card_kind_, may_tune ? backend_.get() : nullptr, addresses_};
   LoadedSteps loaded{tuner.choose_steps(sizes)};
   loaded.executables = backend_->load(loaded.steps);
+  const std::scoped_lock lock(variants_mutex_);
   return variants_.emplace_back(Variant{sizes, std::move(loaded)}).loaded;
 }
 
-const LoadedSteps& CompiledModel::variant_for(const Sizes& sizes, bool may_tune) {
-  const std::scoped_lock lock(mutex_);
+const LoadedSteps* CompiledModel::find_variant(const Sizes& sizes, bool may_tune) {
   const bool is_declared = range_.contains(sizes);
-  const Variant* nearest = nullptr;
-  for (const Variant& variant : variants_) {
-    const bool suits = is_declared ? range_.contains(variant.sizes)
-                                   : !may_tune || !lowered_.target.is_gpu() || in_one_class(variant.sizes, sizes);
-    if (suits && (nearest == nullptr || distance(variant.sizes, sizes) < distance(nearest->sizes, sizes))) {
-      nearest = &variant;
+  std::vector<const Variant*> suitable;
+  {
+    const std::scoped_lock lock(variants_mutex_);
+    for (const Variant& variant : variants_) {
+      const bool suits = is_declared ? range_.contains(variant.sizes)
+                                     : !may_tune || !lowered_.target.is_gpu() || in_one_class(variant.sizes, sizes);
+      if (suits) suitable.push_back(&variant);
     }
   }
-  return nearest != nullptr ? nearest->loaded : add_variant(sizes, may_tune);
+  return suitable.empty() ? nullptr : &choose_variant(suitable, lowered_.target, sizes).loaded;
+}
+
+const LoadedSteps& CompiledModel::variant_for(const Sizes& sizes, bool may_tune) {
+  if (const LoadedSteps* found = find_variant(sizes, may_tune)) return *found;
+  const std::scoped_lock lock(tuning_mutex_);
+  const LoadedSteps* added_meanwhile = find_variant(sizes, may_tune);
+  return added_meanwhile != nullptr ? *added_meanwhile : add_variant(sizes, may_tune);
 }
 
 }  // namespace fusible

@@ -8,7 +8,7 @@
 #include "compile/devices.h"
 #include "compile/lower.h"
 #include "compile/shape_ranges.h"
-#include "plan/schedule.h"
+#include "compile/variant.h"
 
 namespace fusible {
 
@@ -27,15 +27,11 @@ class CompiledModel {
   const std::vector<void*>& constants() const { return addresses_; }
 
   /// Compiles nothing within the declared range. Outside it, the first sizes of each class are tuned for; where
-  /// `may_tune` is false, as while a stream is being captured, they take the nearest variant there is.
+  /// `may_tune` is false, as while a stream is being captured, they take the best variant there is.
   const LoadedSteps& variant_for(const Sizes& sizes, bool may_tune = true);
 
  private:
-  struct Variant {
-    Sizes sizes;
-    LoadedSteps loaded;
-  };
-
+  const LoadedSteps* find_variant(const Sizes& sizes, bool may_tune);
   const LoadedSteps& add_variant(const Sizes& sizes, bool may_tune);
 
   Graph graph_;
@@ -47,7 +43,8 @@ class CompiledModel {
   std::vector<std::shared_ptr<void>> constants_;
   std::vector<void*> addresses_;
 
-  std::mutex mutex_;
+  // Tuning takes seconds, and must not hold up the calls that have their kernels.
+  std::mutex tuning_mutex_, variants_mutex_;
   std::deque<Variant> variants_;  // Contexts refer to these, so they never move.
 };
 
