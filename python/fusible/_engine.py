@@ -150,4 +150,4 @@ def reference(model: Path, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]
     for name, buffer in buffers.items():
         if buffer.device != "cpu":
             raise Error(f"input '{name}' is on {buffer.device}, but the reference runs on the CPU")
-    return {name: _arrays.to_numpy(output) for name, output in _core.reference(to_path(model), buffers).items()}
+    return {name: _arrays.to_numpy(output) for name, output in _core.reference(to_path(model), buffers)}

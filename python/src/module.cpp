@@ -100,6 +100,13 @@ nb::tuple describe(const PlanReport& plan) {
   return nb::make_tuple(to_python(to_json(plan)), to_python(to_text(plan)));
 }
 
+std::vector<std::tuple<std::string, Tensor>> reference_in_order(const Path& path, const NamedTensors& inputs) {
+  const NamedTensors named = evaluate_reference(path, inputs);
+  std::vector<std::tuple<std::string, Tensor>> outputs;
+  for (const TensorInfo& output : inspect(path).outputs) outputs.emplace_back(output.name, named.at(output.name));
+  return outputs;
+}
+
 void bind_error(nb::module_& module) {
   const nb::object type = nb::steal(PyErr_NewExceptionWithDoc(
       "fusible.Error", "Every refusal and failure. The message names the cause.", PyExc_RuntimeError, nullptr));
@@ -166,7 +173,7 @@ void bind(nb::module_& module) {
   module.def("explain", [](const Path& path, const Settings& settings) {
     return describe(without_gil(*settings.warnings, [&] { return explain(path, settings.options); }));
   });
-  module.def("reference", evaluate_reference, nb::call_guard<nb::gil_scoped_release>());
+  module.def("reference", reference_in_order, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace

@@ -49,6 +49,10 @@ def test_the_reference_agrees_with_pytorch(lstm):
     lstm.check_named(x, fusible.reference(lstm.path, {"input": x}))
 
 
+def test_the_reference_gives_outputs_in_the_models_order(lstm):
+    assert list(fusible.reference(lstm.path, {"input": sequences(2, 3)})) == ["output", "h_out", "c_out"]
+
+
 @pytest.mark.parametrize("open_engine", [fusible.load, fusible.compile])
 def test_a_loaded_engine_has_the_same_plan_and_bits(engine, device, tmp_path, open_engine):
     engine.save(tmp_path / "m.engine")
