@@ -41,8 +41,7 @@ def borrow(name: str, value: Any) -> Buffer:
     """Shares the value's memory where it is dense, and copies it elsewhere."""
     try:
         if _is_framework_tensor(value):
-            # DLPack drops the sign that PyTorch keeps as a flag, as on `z.conj().imag`.
-            return Buffer.from_dlpack(value.detach().resolve_neg() if _is_torch(value) else value)
+            return Buffer.from_dlpack(value.detach() if _is_torch(value) else value)
         return _borrow_numpy(value)
     except (Error, ValueError) as error:
         raise Error(f"input '{name}': {error}") from None

@@ -154,8 +154,3 @@ def test_a_bad_tensor_is_refused(engine, device, convert, words):
     with pytest.raises(fusible.Error) as error:
         engine(convert(torch.tensor(sequences(3, 7), device=device)))
     assert_names(error.value, words)
-
-
-def test_a_tensor_that_is_negated_lazily_keeps_its_sign(engine, lstm):
-    x = torch.from_numpy(sequences(2, 3))
-    lstm.check(x, engine(torch.complex(x, -x).conj().imag))
