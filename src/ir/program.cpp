@@ -31,9 +31,9 @@ constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
     {"sigmoid", 1, Takes::kFloats},  {"softplus", 1, Takes::kFloats},    {"lerp", 3, Takes::kFloats},
     {"equal", 2, Takes::kAny, true}, {"less", 2, Takes::kNumbers, true}, {"less_or_equal", 2, Takes::kNumbers, true},
     {"bit_and", 2, Takes::kBits},    {"bit_or", 2, Takes::kBits},        {"bit_xor", 2, Takes::kBits},
-    {"select", 3, Takes::kAny},
+    {"select", 3, Takes::kAny},      {"row_sum", 1, Takes::kNumbers},    {"row_max", 1, Takes::kNumbers},
 });
-static_assert(kOpcodes.size() == static_cast<std::size_t>(Opcode::kSelect) + 1);
+static_assert(kOpcodes.size() == static_cast<std::size_t>(Opcode::kRowMax) + 1);
 
 const OpcodeInfo& info(Opcode opcode) { return kOpcodes.at(static_cast<std::size_t>(opcode)); }
 
@@ -59,13 +59,12 @@ std::optional<Opcode> find_opcode(std::string_view name) {
 }
 
 int Program::intern(Instruction instruction) {
-  const auto found = std::ranges::find_if(instructions_, [&](const Instruction& other) {
-    return other.opcode == instruction.opcode && other.dtype == instruction.dtype &&
-           other.operands == instruction.operands && bits_of(other.literal) == bits_of(instruction.literal);
-  });
-  const auto number = static_cast<int>(found - instructions_.begin());
-  if (found == instructions_.end()) instructions_.push_back(std::move(instruction));
-  return number;
+  std::array<int, 3> operands{};
+  std::ranges::copy(instruction.operands, operands.begin());
+  const auto [found, is_new] = numbers_.try_emplace(
+      {instruction.opcode, instruction.dtype, operands, bits_of(instruction.literal)}, std::ssize(instructions_));
+  if (is_new) instructions_.push_back(std::move(instruction));
+  return found->second;
 }
 
 int Program::input(int index, DType dtype) { return intern({Opcode::kInput, dtype, {}, std::int64_t{index}}); }
@@ -88,7 +87,8 @@ int Program::apply(Opcode opcode, std::vector<int> operands) {
     require(dtype_of(operands[i]) == wanted, "{} got {} where it needs {}", op.name, name_of(dtype_of(operands[i])),
             name_of(wanted));
   }
-  require(accepts(op.takes, dtype), "{} does not take {}", op.name, name_of(dtype));
+  require(accepts(op.takes, dtype) && !(is_row_reduction(opcode) && is_half(dtype)), "{} does not take {}", op.name,
+          name_of(dtype));
   return intern({opcode, op.gives_bool ? DType::kBool : dtype, std::move(operands)});
 }
 
@@ -126,6 +126,23 @@ Program Program::identity(DType dtype) {
   Program program;
   program.add_output(program.input(0, dtype));
   return program;
+}
+
+bool Program::reduces_rows() const {
+  return std::ranges::any_of(instructions_, is_row_reduction, &Instruction::opcode);
+}
+
+std::vector<bool> Program::find_row_constants(const std::vector<bool>& inputs) const {
+  std::vector<bool> constant;
+  for (const Instruction& instruction : instructions_) {
+    if (instruction.opcode == Opcode::kInput) {
+      constant.push_back(instruction.input_index() < std::ssize(inputs) && inputs[instruction.input_index()]);
+    } else {
+      constant.push_back(is_row_reduction(instruction.opcode) ||
+                         std::ranges::all_of(instruction.operands, [&](int operand) { return constant[operand]; }));
+    }
+  }
+  return constant;
 }
 
 bool Program::is_identity() const {

@@ -1,10 +1,13 @@
 // Tile programs: the arithmetic of elementwise ops, epilogues and recurrent cells.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "base/scalar.h"
@@ -50,7 +53,13 @@ enum class Opcode : std::uint8_t {
   kOr,
   kXor,
   kSelect,  // (bool, if true, if false).
+  // Over the last axis of the domain, with the result at every element of the row. For numbers of any type but the
+  // 16-bit floats, and in any order. The operand may be the same along the row: the sum of 1 is the row's length.
+  kRowSum,  // 0 for an empty row.
+  kRowMax,  // NaN if any is. For an empty row, -infinity or the type's least integer.
 };
+
+inline bool is_row_reduction(Opcode opcode) { return opcode >= Opcode::kRowSum; }
 
 std::string_view name_of(Opcode opcode);
 std::optional<Opcode> find_opcode(std::string_view name);
@@ -92,11 +101,21 @@ class Program {
   static Program identity(DType dtype);
   bool is_identity() const;
 
+  /// Whether it is a row program: one with a row reduction.
+  bool reduces_rows() const;
+  /// For each instruction, whether it is the same along a row: a constant, a row reduction, an input for which
+  /// `inputs` says so, or a function of those alone.
+  std::vector<bool> find_row_constants(const std::vector<bool>& inputs = {}) const;
+
+  bool operator==(const Program& other) const { return numbers_ == other.numbers_ && outputs_ == other.outputs_; }
+
  private:
   int intern(Instruction instruction);
 
   std::vector<Instruction> instructions_;
   std::vector<int> outputs_;
+  /// Each instruction's number, by its opcode, type, operands and the bits of its literal.
+  std::map<std::tuple<Opcode, DType, std::array<int, 3>, std::int64_t>, int> numbers_;
 };
 
 }  // namespace fusible

@@ -79,6 +79,30 @@ struct Product {
   Operand operand = Operand::kFp32;
 };
 
+/// Domain [batch, heads, queries, value size]. An element is the float32 sum over keys of softmax(scores) * v.
+///
+/// Operands: q[batch, heads, queries, depth], k[batch, heads, keys, depth], v[batch, heads, keys, value size], and then
+/// the loads of `score`, which are views of any type over [batch, heads, queries, keys]. Depth and value size are
+/// static, from 1 to `kLargestHead`. Any axis may have several factors: grouped heads are an inner one of stride 0.
+///
+/// On a GPU q, k and v all have the storage type of `operand`, which the probabilities are rounded to as well. Their
+/// last axes are contiguous, and their queries and keys have at most one factor. Their offsets and all other strides
+/// are multiples of 16 bytes, and not negative. What lies past the end of a row may be anything, NaN included.
+/// A kernel reads them as they are stored: `score` and the region's program undo any `Access::scale`.
+struct Attention {
+  /// Input 0 is the float32 sum of q * k over the depth, and input i is operand 2 + i. The one float32 output goes into
+  /// the softmax. It may be -infinity or the lowest float32. There is no row reduction.
+  Program score{};
+  /// If set, query i sees key j only where j <= i + *causal. The other keys have a score of -infinity.
+  std::optional<Dim> causal{};
+  /// What a query gives whose scores are all -infinity: zeros, or else NaN. With no keys at all it gives zeros.
+  bool zeroes_masked_rows = false;
+  Operand operand = Operand::kFp32;
+
+  static constexpr int kFirstScoreLoad = 3;
+  static constexpr int64_t kLargestHead = 256;
+};
+
 /// Operands and stores are the op's inputs and results, in their shapes; there is no program.
 /// A store whose buffer is -1 is not wanted. A length outside [0, T] is clamped, and reported.
 /// On a GPU the weights are packed. Where `state_scale` is not 1, a last operand f32[D, G, H] undoes their rows'
@@ -102,8 +126,8 @@ struct PackRows {
 
 }  // namespace anchor
 
-using Anchor =
-    std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Recurrence, anchor::PackRows>;
+using Anchor = std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Attention,
+                            anchor::Recurrence, anchor::PackRows>;
 
 struct Region {
   Anchor anchor{};
@@ -111,8 +135,12 @@ struct Region {
   /// What the anchor reads.
   std::vector<Access> operands{};
   /// Runs on each element of the domain. Its inputs are the anchor's element, if there is one, and then the loads.
+  ///
+  /// A row program (`Program::reduces_rows`) has the anchor None or Gather, and the domain [rows, columns]. A store
+  /// whose columns have the stride 0 gets a value that is the same along the row (`Program::find_row_constants`, given
+  /// the loads whose columns have the stride 0). It is written once for each row, even if there are no columns.
   Program program{};
-  /// Views over the domain. There is a store for each output of the program.
+  /// Views over the domain. There is a store for each output of the program, and two may get the same value.
   std::vector<Access> loads{}, stores{};
   /// Whether functions such as tanh must be accurate to float32's last bits.
   bool exact = false;
