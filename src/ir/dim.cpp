@@ -122,6 +122,8 @@ Dim Dim::apply(Function function, const Dim& a, const Dim& b) {
   if (auto simple = simplify(function, a, b)) return *simple;
   // max(max(p, q), r) is max(p, r) where q <= r, which keeps a chain of slices from nesting.
   for (const auto& [nested, other] : {std::tie(a, b), std::tie(b, a)}) {
+    if (const auto whole = function == Function::kBroadcast ? nested.broadcast_with(other) : std::nullopt)
+      return *whole;
     const auto inner = nested.as_choice();
     if (!inner || inner->function != function) continue;
     if (simplify(function, inner->a, other) == other) return apply(function, inner->b, other);
@@ -132,6 +134,18 @@ Dim Dim::apply(Function function, const Dim& a, const Dim& b) {
       function == Function::kMax ? a.never_negative() || b.never_negative() : a.never_negative() && b.never_negative();
   const Atom atom{function, swap ? b : a, swap ? a : b, never_negative, a.formula_length() + b.formula_length() + 1};
   return from_terms({{{atom}, 1}});
+}
+
+// broadcast(broadcast(p, q), p) is broadcast(p, q). broadcast(min(p, 512), p) is p, as where a table of positions is
+// sliced to a sequence's length.
+std::optional<Dim> Dim::broadcast_with(const Dim& other) const {
+  const std::vector<Term> terms = all_terms();
+  if (terms.size() != 1 || terms[0].coefficient != 1 || terms[0].atoms.size() != 1) return std::nullopt;
+  const Atom& atom = terms[0].atoms[0];
+  if (atom.function == Function::kSymbol || (atom.a != other && atom.b != other)) return std::nullopt;
+  if (atom.function == Function::kBroadcast) return *this;
+  const Dim& limit = atom.a == other ? atom.b : atom.a;
+  return atom.function == Function::kMin && (limit - 1).never_negative() ? std::optional(other) : std::nullopt;
 }
 
 int Dim::formula_length() const {

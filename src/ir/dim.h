@@ -62,6 +62,7 @@ class Dim {
   std::vector<Term> all_terms() const;
   int formula_length() const;
   std::optional<Choice> as_choice() const;
+  std::optional<Dim> broadcast_with(const Dim& other) const;
   bool proves_never_negative(int case_splits) const;
 
   int64_t constant_;

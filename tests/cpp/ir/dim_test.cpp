@@ -92,6 +92,12 @@ TEST(Dim, BroadcastsEitherWay) {
   EXPECT_EQ(broadcast(kBatch, kSteps).evaluate(Sizes{5, 1}), 5);
 }
 
+TEST(Dim, BroadcastsASizeWithItsOwnClampOrBroadcast) {
+  EXPECT_EQ(broadcast(kSteps, min(kSteps, 512)), kSteps);
+  EXPECT_EQ(broadcast(broadcast(kBatch, kSteps), kSteps), broadcast(kBatch, kSteps));
+  EXPECT_EQ(broadcast(kSteps, min(kSteps, kBatch)).evaluate(Sizes{0, 1}), 0);
+}
+
 TEST(Dim, RefusesOverflow) { EXPECT_REFUSAL((kBatch * kBatch).evaluate(Sizes{int64_t{1} << 32}), "overflows"); }
 
 }  // namespace
