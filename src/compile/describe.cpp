@@ -19,6 +19,11 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
   const Shape shape = evaluate(region.domain, sizes);
   if (const auto* recurrence = region.as<anchor::Recurrence>()) return name_recurrence(recurrence->op, layers++);
   if (region.as<anchor::PackRows>() != nullptr) return fmt::format("pack rows {}", to_string(shape));
+  if (const auto* attention = region.as<anchor::Attention>()) {
+    const Shape keys = evaluate(region.operands[1].view.shape(), sizes);
+    return fmt::format("{}attention {} x {} x {}, {} heads", attention->causal ? "causal " : "", shape[2], keys[2],
+                       keys[3], shape[0] * shape[1]);
+  }
   if (region.as<anchor::Product>() == nullptr) return fmt::format("{} {}", kind_of(region), to_string(shape));
   const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
   const std::string batch = shape[0] == 1 ? "" : fmt::format(", {} times", shape[0]);
@@ -28,6 +33,7 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
 std::string precision_of(const Region& region) {
   if (const auto operand = operand_of(region)) return std::string(name_of(*operand));
   const DType dtype = region.stores[0].dtype;
+  if (is_half(dtype) && region.program.reduces_rows()) return "fp32";
   if (dtype == DType::kF16) return "fp16";
   return std::string(dtype == DType::kF32 ? "fp32" : short_name(dtype));
 }

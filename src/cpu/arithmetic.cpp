@@ -113,6 +113,7 @@ Loop find_float32_kernel(Opcode opcode) {
     case kMax: return kernels().maximum;
     case kLerp: return kernels().lerp;
     case kExp: return kernels().exp;
+    case kErf: return kernels().erf;
     case kTanh: return kernels().tanh;
     case kSigmoid: return kernels().sigmoid;
     default: return nullptr;

@@ -43,7 +43,8 @@ std::shared_ptr<Executable> load_region(const Region& region) {
   ensure(region.as<anchor::PackRows>() == nullptr, "the CPU was given a step that only a GPU needs");
   if (region.as<anchor::Product>() != nullptr) return load_product(region);
   if (region.as<anchor::Recurrence>() != nullptr) return load_recurrence(region);
-  return load_pointwise(region);
+  if (region.as<anchor::Attention>() != nullptr) return load_attention(region);
+  return region.program.reduces_rows() ? load_rows(region) : load_pointwise(region);
 }
 
 class HostBackend final : public Backend {

@@ -47,6 +47,9 @@ class HostExecutable final : public Executable {
 
 /// For the anchors None, Integers and Gather.
 std::shared_ptr<Executable> load_pointwise(const Region& region);
+/// For a row program.
+std::shared_ptr<Executable> load_rows(const Region& region);
+std::shared_ptr<Executable> load_attention(const Region& region);
 std::shared_ptr<Executable> load_product(const Region& region);
 std::shared_ptr<Executable> load_recurrence(const Region& region);
 

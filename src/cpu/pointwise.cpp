@@ -1,7 +1,6 @@
 // Regions whose anchor makes each element on its own: None, Integers and Gather.
-#include <cstring>
-
 #include "cpu/epilogue.h"
+#include "cpu/gather.h"
 #include "cpu/threads.h"
 
 namespace fusible::cpu {
@@ -77,35 +76,14 @@ class IntegersLaunch final : public PointwiseLaunch {
 class GatherLaunch final : public PointwiseLaunch {
  public:
   GatherLaunch(const std::shared_ptr<const Prepared>& prepared, const Sizes& sizes)
-      : PointwiseLaunch(prepared, sizes),
-        data_(prepared->region.operands[0].view.axes, sizes),
-        indices_(prepared->region.operands[1].view.axes, sizes),
-        size_(prepared->region.as<anchor::Gather>()->size.evaluate(sizes)),
-        stride_(prepared->region.as<anchor::Gather>()->stride.evaluate(sizes)) {}
+      : PointwiseLaunch(prepared, sizes), reader_(prepared->region, sizes) {}
 
  private:
   void make_elements(const Memory& memory, int64_t first, int64_t count, Pointer to) override {
-    if (size_ == 0) {  // There is nothing to clamp to.
-      std::memset(to.address, 0, count * size_of(to.dtype));
-      return report_clamping();
-    }
-    IntegerTile tile;
-    const std::span<int64_t> offsets(tile.data(), count);
-    read(memory.operand(1), indices_, first, count, {offsets.data(), DType::kI64});
-    if (std::ranges::any_of(offsets, [&](int64_t index) { return index < -size_ || index >= size_; })) {
-      report_clamping();
-    }
-    data_.for_each_run(first, count, [&](int64_t done, int64_t offset, int64_t size) {
-      for (int64_t& index : offsets.subspan(done, size)) {
-        index = offset + std::clamp<int64_t>(index < 0 ? index + size_ : index, 0, size_ - 1) * stride_;
-        offset += data_.inner_stride();
-      }
-    });
-    read_at(memory.operand(0), offsets, to);
+    if (reader_.read(memory, first, count, to) != Outcome::kDone) report_clamping();
   }
 
-  Line data_, indices_;
-  int64_t size_, stride_;
+  GatherReader reader_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 #include "base/error.h"
 
@@ -58,7 +59,7 @@ std::optional<Opcode> find_opcode(std::string_view name) {
   return static_cast<Opcode>(found - kOpcodes.begin());
 }
 
-int Program::intern(Instruction instruction) {
+int Program::add(Instruction instruction) {
   std::array<int, 3> operands{};
   std::ranges::copy(instruction.operands, operands.begin());
   const auto [found, is_new] = numbers_.try_emplace(
@@ -67,14 +68,14 @@ int Program::intern(Instruction instruction) {
   return found->second;
 }
 
-int Program::input(int index, DType dtype) { return intern({Opcode::kInput, dtype, {}, std::int64_t{index}}); }
+int Program::input(int index, DType dtype) { return add({Opcode::kInput, dtype, {}, std::int64_t{index}}); }
 
 int Program::constant(Scalar value, DType dtype) {
-  return intern({Opcode::kConstant, dtype, {}, convert(value, DType::kF64, dtype)});
+  return add({Opcode::kConstant, dtype, {}, convert(value, DType::kF64, dtype)});
 }
 
 int Program::cast(int operand, DType dtype) {
-  return dtype_of(operand) == dtype ? operand : intern({Opcode::kCast, dtype, {operand}});
+  return dtype_of(operand) == dtype ? operand : add({Opcode::kCast, dtype, {operand}});
 }
 
 int Program::apply(Opcode opcode, std::vector<int> operands) {
@@ -87,9 +88,8 @@ int Program::apply(Opcode opcode, std::vector<int> operands) {
     require(dtype_of(operands[i]) == wanted, "{} got {} where it needs {}", op.name, name_of(dtype_of(operands[i])),
             name_of(wanted));
   }
-  require(accepts(op.takes, dtype) && !(is_row_reduction(opcode) && is_half(dtype)), "{} does not take {}", op.name,
-          name_of(dtype));
-  return intern({opcode, op.gives_bool ? DType::kBool : dtype, std::move(operands)});
+  require(accepts(op.takes, dtype), "{} does not take {}", op.name, name_of(dtype));
+  return add({opcode, op.gives_bool ? DType::kBool : dtype, std::move(operands)});
 }
 
 std::vector<int> Program::inline_call(const Program& other, std::span<const int> arguments) {
@@ -97,7 +97,7 @@ std::vector<int> Program::inline_call(const Program& other, std::span<const int>
   for (Instruction instruction : other.instructions_) {
     for (int& operand : instruction.operands) operand = moved[operand];
     const bool is_input = instruction.opcode == Opcode::kInput;
-    moved.push_back(is_input ? arguments[instruction.input_index()] : intern(std::move(instruction)));
+    moved.push_back(is_input ? arguments[instruction.input_index()] : add(std::move(instruction)));
   }
   std::vector<int> results = other.outputs_;
   for (int& result : results) result = moved[result];
@@ -114,12 +114,18 @@ Program Program::keep_outputs(std::span<const int> positions) const {
     if (moved[value] < 0) {
       Instruction instruction = instructions_[value];
       for (int& operand : instruction.operands) operand = self(self, operand);
-      moved[value] = kept.intern(std::move(instruction));
+      moved[value] = kept.add(std::move(instruction));
     }
     return moved[value];
   };
   for (const int position : positions) kept.add_output(keep(keep, outputs_.at(position)));
   return kept;
+}
+
+Program Program::pruned() const {
+  std::vector<int> positions(outputs_.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  return keep_outputs(positions);
 }
 
 Program Program::identity(DType dtype) {

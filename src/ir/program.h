@@ -53,8 +53,8 @@ enum class Opcode : std::uint8_t {
   kOr,
   kXor,
   kSelect,  // (bool, if true, if false).
-  // Over the last axis of the domain, with the result at every element of the row. For numbers of any type but the
-  // 16-bit floats, and in any order. The operand may be the same along the row: the sum of 1 is the row's length.
+  // Over the last axis of the domain, in any order, with the result at every element of the row. The operand may be the
+  // same along the row: the sum of 1 is the row's length. In a region they never have a 16-bit type.
   kRowSum,  // 0 for an empty row.
   kRowMax,  // NaN if any is. For an empty row, -infinity or the type's least integer.
 };
@@ -86,6 +86,9 @@ class Program {
   /// Refuses operands of the wrong number or type.
   int apply(Opcode opcode, std::vector<int> operands);
 
+  /// Adds an instruction that is known to be right, such as one of another program with its operands renumbered.
+  int add(Instruction instruction);
+
   /// Appends the code of `other`, with `arguments[i]` as its input i. Returns its outputs.
   std::vector<int> inline_call(const Program& other, std::span<const int> arguments);
 
@@ -97,6 +100,8 @@ class Program {
 
   /// The code for the outputs at these positions alone. Inputs keep their numbers.
   Program keep_outputs(std::span<const int> positions) const;
+  /// Without the instructions that no output needs.
+  Program pruned() const;
   /// One input, given back unchanged.
   static Program identity(DType dtype);
   bool is_identity() const;
@@ -110,8 +115,6 @@ class Program {
   bool operator==(const Program& other) const { return numbers_ == other.numbers_ && outputs_ == other.outputs_; }
 
  private:
-  int intern(Instruction instruction);
-
   std::vector<Instruction> instructions_;
   std::vector<int> outputs_;
   /// Each instruction's number, by its opcode, type, operands and the bits of its literal.

@@ -12,6 +12,16 @@ double count_flops(const Problem& problem) {
   if (region.as<anchor::Product>() != nullptr) {
     return 2 * elements * problem.at(size_of(region.operands[0].view.axes.back()));
   }
+  if (const auto* attention = region.as<anchor::Attention>()) {
+    const Dims keys = region.operands[1].view.shape();
+    const double queries = problem.at(region.domain[2]);
+    // A causal mask hides a triangle of the scores, which need not be computed.
+    const double side = attention->causal ? std::max(problem.at(keys[2] - *attention->causal - 1), 0.0) : 0;
+    const double beyond = std::max(side - queries, 0.0);
+    const double scores =
+        std::max(queries * problem.at(keys[2]) - (side * (side + 1) - beyond * (beyond + 1)) / 2, 0.0);
+    return 2 * problem.at(keys[0] * keys[1]) * scores * problem.at(keys[3] + region.domain[3]);
+  }
   if (const auto* recurrence = region.as<anchor::Recurrence>()) {
     return 2 * elements * problem.at(region.domain.back() * recurrence->op.gates());
   }
@@ -34,6 +44,7 @@ double count_bytes(const Problem& problem, const Access& access) {
 
 std::optional<Operand> operand_of(const Region& region) {
   if (const auto* product = region.as<anchor::Product>()) return product->operand;
+  if (const auto* attention = region.as<anchor::Attention>()) return attention->operand;
   if (const auto* recurrence = region.as<anchor::Recurrence>()) return recurrence->operand;
   return std::nullopt;
 }

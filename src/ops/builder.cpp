@@ -37,11 +37,27 @@ std::optional<int64_t> even_step(const Dims& indices) {
   return step != 0 && uneven == values.end() ? std::optional(step) : std::nullopt;
 }
 
+Shape with_axes_last(Shape axes, int64_t rank) {
+  std::ranges::sort(axes);
+  Shape order = first_integers(rank);
+  std::ranges::stable_partition(order, [&](int64_t axis) { return !std::ranges::binary_search(axes, axis); });
+  return order;
+}
+
 }  // namespace
 
 int64_t normalize_axis(int64_t axis, int64_t rank) {
   require(-rank <= axis && axis < rank, "axis {} is out of range for rank {}", axis, rank);
   return axis < 0 ? axis + rank : axis;
+}
+
+Shape distinct_axes(Shape axes, int64_t rank) {
+  require(rank <= kMaxRank, "rank {} is above the limit of {}", rank, kMaxRank);
+  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
+    *axis = normalize_axis(*axis, rank);
+    require(std::find(axes.begin(), axis, *axis) == axis, "axis {} is given twice", *axis);
+  }
+  return axes;
 }
 
 Dims broadcast_shapes(const Dims& a, const Dims& b) {
@@ -190,7 +206,27 @@ Value Builder::gather(Value x, Value indices, int64_t axis) {
   return reshape(slice(x, axis, from_start(known->front(), shape(x)[axis]), std::ssize(*known), *step), result);
 }
 
-Value Builder::map(std::vector<Value> inputs, const Formula& formula) {
+Value Builder::as_rows(Value x, const Shape& axes) {
+  if (const Shape order = with_axes_last(axes, rank(x)); !std::ranges::is_sorted(order)) x = transpose(x, order);
+  Dims rows(shape(x).begin(), shape(x).end() - std::ssize(axes));
+  rows.push_back(product(std::span(shape(x)).last(axes.size())));
+  return reshape(x, rows);
+}
+
+// The inverse of `as_rows`, for a result of this shape.
+Value Builder::restore_axes(Value rows, const Shape& axes, const Dims& shape) {
+  const Shape order = with_axes_last(axes, std::ssize(shape));
+  Dims ordered;
+  for (const int64_t axis : order) ordered.push_back(shape[axis]);
+  const Value x = reshape(rows, ordered);
+  return std::ranges::is_sorted(order) ? x : transpose(x, ops::inverse_order(order));
+}
+
+Value Builder::positions_along(const Dims& shape, int64_t axis) {
+  return reshape(add(ops::Iota{shape[axis]}), with_size(Dims(shape.size() - axis, 1), 0, shape[axis]));
+}
+
+Program Builder::write_program(std::vector<Value>& inputs, const Formula& formula) {
   Dims common;
   for (const Value input : inputs) common = broadcast_shapes(common, shape(input));
   Program program;
@@ -200,7 +236,29 @@ Value Builder::map(std::vector<Value> inputs, const Formula& formula) {
     input = broadcast_to(input, common);
   }
   const Expr result = formula(arguments);
-  return add(ops::Map{Expr::finish({&result, 1})}, std::move(inputs));
+  return Expr::finish({&result, 1});
+}
+
+Value Builder::map(std::vector<Value> inputs, const Formula& formula) {
+  ops::Map op{write_program(inputs, formula)};
+  return add(std::move(op), std::move(inputs));
+}
+
+Value Builder::map_rows(std::vector<Value> inputs, const Shape& axes, const Formula& formula) {
+  ops::Map op{write_program(inputs, formula)};
+  const Dims result = shape(inputs[0]);
+  for (Value& input : inputs) input = as_rows(input, axes);
+  return restore_axes(add(std::move(op), std::move(inputs)), axes, result);
+}
+
+Value Builder::reduce(std::vector<Value> inputs, const Shape& axes, bool keeps_axes, const Formula& formula) {
+  ops::Reduce op{write_program(inputs, formula)};
+  Dims result = shape(inputs[0]);
+  for (Value& input : inputs) input = as_rows(input, axes);
+  const Value column = add(std::move(op), std::move(inputs));
+  if (!keeps_axes) return squeeze(column, rank(column) - 1);
+  for (const int64_t axis : axes) result[axis] = 1;
+  return restore_axes(column, axes, result);
 }
 
 Value Builder::cast(Value x, DType dtype) {
@@ -216,7 +274,8 @@ Value Builder::matmul(Value a, Value b, DType result) {
   if (rank(a) == 1 && rank(b) > 2) return squeeze(matmul(unsqueeze(a, 0), b, result), rank(b) - 2);
 
   // Both operands get the same inner size, and a static one if either has it.
-  const Dim depth = shape(a).back().is_constant() ? shape(a).back() : shape(b)[rank(b) - 2];
+  const Dim depth =
+      shape(b)[rank(b) - 2].is_constant() && !shape(a).back().is_constant() ? shape(b)[rank(b) - 2] : shape(a).back();
   a = conform(a, with_size(shape(a), rank(a) - 1, depth), "the product's first operand");
   b = conform(b, with_size(shape(b), rank(b) - 2, depth), "the product's second operand");
   if (rank(b) > 2) {

@@ -14,6 +14,9 @@ namespace fusible {
 /// Counts a negative axis from the end, and refuses one that is out of range.
 int64_t normalize_axis(int64_t axis, int64_t rank);
 
+/// The same for a list, in which no axis may be twice.
+Shape distinct_axes(Shape axes, int64_t rank);
+
 /// Counts a negative index from the end.
 inline Dim from_start(const Dim& index, const Dim& size) { return index + is_less(index, 0) * size; }
 
@@ -59,17 +62,28 @@ class Builder {
   std::vector<Value> split(Value x, int64_t axis, const Dims& sizes);
   Value concat(std::vector<Value> parts, int64_t axis);
   Value tile(Value x, int64_t axis, const Dim& repeats);
+  /// Merges these axes into one, after the others.
+  Value as_rows(Value x, const Shape& axes);
+  /// 0, 1, ... along one axis of `shape`, in an int64 tensor that broadcasts to it.
+  Value positions_along(const Dims& shape, int64_t axis);
   /// A slice where the indices are known and evenly spaced.
   Value gather(Value x, Value indices, int64_t axis);
 
   /// Broadcasts the inputs to one shape.
   Value map(std::vector<Value> inputs, const Formula& formula);
+  /// The same for a row program, whose rows are these axes together.
+  Value map_rows(std::vector<Value> inputs, const Shape& axes, const Formula& formula);
+  /// For a formula that is the same along the row. The axes are dropped, or else kept with the size 1.
+  Value reduce(std::vector<Value> inputs, const Shape& axes, bool keeps_axes, const Formula& formula);
   Value cast(Value x, DType dtype);
   /// NumPy's matmul.
   Value matmul(Value a, Value b, DType result);
 
  private:
   Value add_node(Op op, std::vector<Value> inputs = {});
+  /// Broadcasts the inputs to one shape.
+  Program write_program(std::vector<Value>& inputs, const Formula& formula);
+  Value restore_axes(Value rows, const Shape& axes, const Dims& shape);
   Value conform_axis(Value x, int64_t axis, const Dim& size, std::string_view what);
 
   Graph& graph_;

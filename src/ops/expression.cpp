@@ -1,7 +1,5 @@
 #include "ops/expression.h"
 
-#include <numeric>
-
 #include "base/error.h"
 
 namespace fusible {
@@ -22,9 +20,7 @@ Expr Expr::apply(Opcode opcode, std::initializer_list<Expr> operands) {
 Program Expr::finish(std::span<const Expr> outputs) {
   Program program = *outputs.front().program_;
   for (const Expr& output : outputs) program.add_output(output.instruction_);
-  std::vector<int> positions(outputs.size());
-  std::iota(positions.begin(), positions.end(), 0);
-  return program.keep_outputs(positions);
+  return program.pruned();
 }
 
 }  // namespace fusible

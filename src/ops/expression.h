@@ -18,6 +18,7 @@ class Expr {
   /// The last operand that is not a number gives the numbers their type.
   static Expr apply(Opcode opcode, std::initializer_list<Expr> operands);
 
+  int instruction() const { return instruction_; }
   DType dtype() const { return program_->dtype_of(instruction_); }
   Expr cast(DType dtype) const { return {*program_, program_->cast(instruction_, dtype)}; }
   /// A constant of this value's type.
@@ -64,6 +65,9 @@ class Expr {
   friend Expr tanh(Expr a) { return apply(Opcode::kTanh, {a}); }
   friend Expr sigmoid(Expr a) { return apply(Opcode::kSigmoid, {a}); }
   friend Expr softplus(Expr a) { return apply(Opcode::kSoftplus, {a}); }
+  friend Expr row_sum(Expr a) { return apply(Opcode::kRowSum, {a}); }
+  friend Expr row_max(Expr a) { return apply(Opcode::kRowMax, {a}); }
+  friend Expr row_mean(Expr a) { return row_sum(a) / row_sum(a.constant(1.0)); }
 
  private:
   Program* program_ = nullptr;

@@ -11,12 +11,6 @@ using std::numbers::ln2;
 // From here on, x * x + 1 and x * x - 1 round to x * x even in float64. Far beyond it, x * x overflows float32.
 constexpr double kHuge = 0x1p28;
 
-// log(1 + x). The quotient takes back the rounding of 1 + x, which matters where x is small.
-Expr log1p(Expr x) {
-  const Expr sum = x + 1;
-  return select(equal(sum, 1), x, select(x > 1, log(sum), log(sum) * (x / (sum - 1))));
-}
-
 // exp(|x|) / 2, which is finite for a little longer than exp(|x|) is.
 Expr half_exp(Expr x) {
   const Expr root = exp(abs(x) * 0.5);
@@ -45,6 +39,17 @@ Expr gelu(Expr x) { return x * 0.5 * (erf(x * (1 / std::numbers::sqrt2)) + 1); }
 Expr gelu_tanh(Expr x) {
   constexpr double kCubic = 0.044715;
   return x * 0.5 * (tanh((x + x * x * x * kCubic) * std::sqrt(2 / std::numbers::pi)) + 1);
+}
+
+Expr softmax(Expr x) {
+  const Expr power = exp(x - row_max(x));
+  return power / row_sum(power);
+}
+
+// The quotient takes back the rounding of 1 + x, which matters where x is small.
+Expr log1p(Expr x) {
+  const Expr sum = x + 1;
+  return select(equal(sum, 1), x, select(x > 1, log(sum), log(sum) * (x / (sum - 1))));
 }
 
 Expr sinh(Expr x) { return sign(x) * half_exp(x) * -expm1(abs(x) * -2); }

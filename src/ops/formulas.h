@@ -13,7 +13,11 @@ Expr hard_sigmoid(Expr x, double slope, double offset);
 Expr softsign(Expr x);
 Expr gelu(Expr x);
 Expr gelu_tanh(Expr x);
+/// Along the row.
+Expr softmax(Expr x);
 
+/// log(1 + x).
+Expr log1p(Expr x);
 Expr sinh(Expr x);
 Expr cosh(Expr x);
 Expr asinh(Expr x);

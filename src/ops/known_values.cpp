@@ -216,7 +216,9 @@ std::optional<KnownElements> KnownValues::fold(const Node& node) const {
     if (!elements) return std::nullopt;
     inputs.push_back(std::move(*elements));
   }
-  if (const auto* map = node.op.as<ops::Map>()) return fold_map(map->program, inputs);
+  if (const auto* map = node.op.as<ops::Map>()) {
+    return map->program.reduces_rows() ? std::nullopt : fold_map(map->program, inputs);
+  }
   return only_moves_elements(node.op) ? fold_layout(graph_, node, inputs) : std::nullopt;
 }
 

@@ -59,6 +59,12 @@ void Transpose::evaluate(const Evaluation& e) const {
   copy_strided(e.inputs[0], 0, strides, e.outputs[0]);
 }
 
+std::vector<int64_t> inverse_order(std::span<const int64_t> perm) {
+  std::vector<int64_t> inverse(perm.size());
+  for (int i = 0; i < std::ssize(perm); ++i) inverse[perm[i]] = i;
+  return inverse;
+}
+
 TensorType Slice::infer(Operands& in) const {
   in.require_count(1);
   in.require_axis(axis, in[0]);

@@ -22,6 +22,9 @@ struct Transpose {
   void evaluate(const Evaluation& e) const;
 };
 
+/// The `perm` that undoes this one.
+std::vector<int64_t> inverse_order(std::span<const int64_t> perm);
+
 /// Elements start, start + step, ... of an axis, `size` of them, all within it.
 struct Slice {
   static constexpr std::string_view kName = "slice";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 namespace fusible::ops {
 namespace {
@@ -76,9 +77,9 @@ Wide apply_to_integers(Opcode opcode, Arguments<Wide> arguments) {
   // clang-format on
 }
 
-Scalar apply(const Program& program, const Instruction& instruction, std::span<const Scalar> values) {
+// `dtype` is that of the first operand.
+Scalar apply(DType dtype, const Instruction& instruction, std::span<const Scalar> values) {
   const std::vector<int>& operands = instruction.operands;
-  const DType dtype = program.dtype_of(operands[0]);
   if (instruction.opcode == Opcode::kCast) return convert(values[operands[0]], dtype, instruction.dtype);
   if (instruction.opcode == Opcode::kSelect) return values[operands[to_double(values[operands[0]]) != 0 ? 1 : 2]];
   if (is_float(dtype)) {
@@ -92,6 +93,58 @@ Scalar apply(const Program& program, const Instruction& instruction, std::span<c
     return dtype == DType::kU64 ? Wide{static_cast<std::uint64_t>(bits)} : Wide{bits};
   });
   return convert(static_cast<int64_t>(apply_to_integers(instruction.opcode, integers)), DType::kI64, instruction.dtype);
+}
+
+Scalar apply(const Program& program, const Instruction& instruction, std::span<const Scalar> values) {
+  return apply(program.dtype_of(instruction.operands[0]), instruction, values);
+}
+
+Scalar least_of(DType dtype) {
+  if (is_float(dtype)) return -std::numeric_limits<double>::infinity();
+  return is_signed_integer(dtype) ? int64_t{-1} << (8 * size_of(dtype) - 1) : 0;
+}
+
+Scalar reduce_row(const Instruction& reduction, std::span<const std::vector<Scalar>> columns) {
+  const bool sums = reduction.opcode == Opcode::kRowSum;
+  const Instruction step{sums ? Opcode::kAdd : Opcode::kMax, reduction.dtype, {0, 1}};
+  Scalar total = sums ? convert(0.0, DType::kF64, reduction.dtype) : least_of(reduction.dtype);
+  for (const std::vector<Scalar>& values : columns) {
+    total = apply(reduction.dtype, step, std::array{total, values[reduction.operands[0]]});
+  }
+  return total;
+}
+
+// The values of all instructions, for each column of a row and for one more, in which those that are the same along the
+// row can be found even if it is empty.
+std::vector<std::vector<Scalar>> evaluate_row(const Program& program, std::span<const Tensor> inputs, int64_t row) {
+  const int64_t count = inputs[0].shape.back();
+  std::vector<std::vector<Scalar>> columns(count + 1);
+  for (const Instruction& instruction : program.instructions()) {
+    const bool reduces = is_row_reduction(instruction.opcode);
+    const Scalar same = reduces ? reduce_row(instruction, std::span(columns).first(count)) : instruction.literal;
+    for (int64_t column = 0; std::vector<Scalar>& values : columns) {
+      if (instruction.opcode == Opcode::kInput) {
+        const Tensor& input = inputs[instruction.input_index()];
+        const int64_t width = input.shape.back();
+        values.push_back(width > 0 ? read_element(input, row * width + std::min(column++, width - 1))
+                                   : convert(0.0, DType::kF64, instruction.dtype));
+      } else {
+        values.push_back(reduces || instruction.operands.empty() ? same : apply(program, instruction, values));
+      }
+    }
+  }
+  return columns;
+}
+
+void evaluate_rows(const Program& program, const Evaluation& e) {
+  const int64_t width = e.outputs[0].shape.back();
+  for (int64_t row = 0; row * width < e.outputs[0].count(); ++row) {
+    const auto columns = evaluate_row(program, e.inputs, row);
+    for (int k = 0; const int output : program.outputs()) {
+      for (int64_t i = 0; i < width; ++i) write_element(e.outputs[k], row * width + i, columns[i][output]);
+      ++k;
+    }
+  }
 }
 
 }  // namespace
@@ -124,6 +177,7 @@ std::vector<Scalar> evaluate_program(const Program& program, std::span<const Sca
 std::vector<TensorType> Map::infer(Operands& in) const {
   require(in.count() > 0 && !program.outputs().empty(), "needs at least one input and one output");
   const Dims& shape = in[0].shape;
+  require(!shape.empty() || !program.reduces_rows(), "a scalar has no row to reduce");
   std::vector<DType> dtypes;
   for (const TensorType& type : in.types) {
     require(type.rank() == in[0].rank(), "needs inputs of one shape, got {} and {}", in[0].to_string(),
@@ -139,7 +193,26 @@ std::vector<TensorType> Map::infer(Operands& in) const {
   return types;
 }
 
+TensorType Reduce::infer(Operands& in) const {
+  Operands expanded = in;
+  std::vector<bool> is_column;
+  for (TensorType& type : expanded.types) {
+    is_column.push_back(type.rank() > 0 && type.shape.back() == 1);
+    if (is_column.back() && in[0].rank() > 0) type.shape.back() = in[0].shape.back();
+  }
+  TensorType type = Map{program}.infer(expanded)[0];
+  in.requirements = std::move(expanded.requirements);
+  require(program.reduces_rows() && program.outputs().size() == 1 &&
+              program.find_row_constants(is_column)[program.outputs()[0]],
+          "needs a row program with one output, which is the same along the row");
+  type.shape.back() = 1;
+  return type;
+}
+
+void Reduce::evaluate(const Evaluation& e) const { evaluate_rows(program, e); }
+
 void Map::evaluate(const Evaluation& e) const {
+  if (program.reduces_rows()) return evaluate_rows(program, e);
   std::vector<Scalar> elements(e.inputs.size());
   for (int64_t i = 0, count = e.outputs[0].count(); i < count; ++i) {
     std::ranges::transform(e.inputs, elements.begin(), [i](const Tensor& input) { return read_element(input, i); });

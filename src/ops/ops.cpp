@@ -19,7 +19,7 @@ Op read_op(std::string_view name, TextReader& reader) {
 Graph parse_graph(const GraphText& text) {
   using namespace ops;  // NOLINT(google-build-using-namespace)
   return parse_graph(text, read_op<Input, Constant, SizeList, Iota, Reshape, Transpose, Slice, Expand, Concat, Gather,
-                                   Map, MatMul, Recurrence>);
+                                   Map, Reduce, MatMul, Attention, Recurrence>);
 }
 
 }  // namespace fusible

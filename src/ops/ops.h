@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/text.h"
+#include "ops/attention.h"
 #include "ops/layout.h"
 #include "ops/map.h"
 #include "ops/matmul.h"

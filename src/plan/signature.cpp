@@ -20,15 +20,29 @@ std::string print(const Access& access, const Sizes& sizes) {
   return access.buffer < 0 ? "_" : fmt::format("{}{}", short_name(dtype), view.to_string());
 }
 
+// Each use of a constant has a line of its own, so that nothing shows whether two of them are equal.
 std::string print(const Program& program) {
   std::vector<std::string> lines;
+  std::vector<int> numbers;
+  const auto add_line = [&](const Instruction& instruction, const std::vector<int>& operands) {
+    lines.push_back(
+        fmt::format("{}.{}({})", name_of(instruction.opcode), short_name(instruction.dtype), fmt::join(operands, ",")));
+    return static_cast<int>(lines.size()) - 1;
+  };
+  const auto use = [&](std::vector<int> values) {
+    for (int& value : values)
+      value = numbers[value] >= 0 ? numbers[value] : add_line(program.instructions()[value], {});
+    return values;
+  };
   for (const Instruction& instruction : program.instructions()) {
     const bool is_input = instruction.opcode == Opcode::kInput;
-    lines.push_back(
-        fmt::format("{}.{}({})", name_of(instruction.opcode), short_name(instruction.dtype),
-                    fmt::join(is_input ? std::vector{instruction.input_index()} : instruction.operands, ",")));
+    numbers.push_back(
+        instruction.opcode == Opcode::kConstant
+            ? -1
+            : add_line(instruction, is_input ? std::vector{instruction.input_index()} : use(instruction.operands)));
   }
-  return fmt::format("{{{} -> {}}}", fmt::join(lines, " "), fmt::join(program.outputs(), ","));
+  const std::vector<int> outputs = use(program.outputs());
+  return fmt::format("{{{} -> {}}}", fmt::join(lines, " "), fmt::join(outputs, ","));
 }
 
 }  // namespace
@@ -36,15 +50,27 @@ std::string print(const Program& program) {
 std::string_view kind_of(const Region& region) {
   if (region.as<anchor::Recurrence>() != nullptr) return "rnn";
   if (region.as<anchor::Product>() != nullptr) return "gemm";
+  if (region.as<anchor::Attention>() != nullptr) return "attention";
+  if (region.program.reduces_rows()) return "reduce";
   if (region.as<anchor::Gather>() != nullptr) return "gather";
   if (region.as<anchor::PackRows>() != nullptr) return region.stores.size() > 1 ? "reduce" : "copy";
   return region.as<anchor::None>() != nullptr && region.program.is_identity() ? "copy" : "pointwise";
 }
 
 std::string signature_of(const Region& region, const Sizes& sizes) {
-  std::string text = fmt::format("{} {}", kind_of(region), to_string(evaluate(region.domain, sizes)));
+  // Which heads count as a batch is a matter of spelling.
+  const auto* attention = region.as<anchor::Attention>();
+  const auto folded = [&](View view) {
+    if (attention == nullptr) return view;
+    view.axes[1] = merge_axes(std::span(view.axes).first(2));
+    view.axes.erase(view.axes.begin());
+    return view;
+  };
+  const Dims domain = folded(View::dense(region.domain)).shape();
+  std::string text = fmt::format("{} {}", kind_of(region), to_string(evaluate(domain, sizes)));
   const auto add = [&](std::string_view role, const std::vector<Access>& accesses) {
-    for (const Access& access : accesses) text += fmt::format(" {} {}", role, print(access, sizes));
+    for (const Access& access : accesses)
+      text += fmt::format(" {} {}", role, print(access.through(folded(access.view)), sizes));
   };
   add("operand", region.operands);
   add("load", region.loads);
@@ -54,6 +80,11 @@ std::string signature_of(const Region& region, const Sizes& sizes) {
     const ops::Recurrence& op = recurrence->op;
     text += fmt::format(" gates {} reversed {}", fmt::join(op.product_gates, "+"), fmt::join(op.reversed, ","));
     for (const Program& cell : op.cells) text += " " + print(cell);
+  }
+  if (attention != nullptr) {
+    text += " score " + print(attention->score);
+    if (attention->causal) text += fmt::format(" causal {}", attention->causal->evaluate(sizes));
+    if (attention->zeroes_masked_rows) text += " zeroes masked rows";
   }
   return text;
 }

@@ -194,12 +194,17 @@ Vector exp(Vector x) {
   return pldexp(reduced_exp(x, power), power);
 }
 
+// For x <= 0. A result below 2^-126 becomes 0, since subnormal numbers are slow.
+Vector normal_exp(Vector x) {
+  x = pmax(x, splat(-88));
+  const Vector rounded = rounded_log2_of_exp(x);
+  return pmul(reduced_exp(x, psub(rounded, splat(kRounder))), power_of_two(rounded));
+}
+
 // Eigen's sigmoid and tanh are several units off near 1, which a gate multiplies into a state in every step.
 // These take the distance from 1, which is accurate, and round once. A distance below 2^-126 becomes 0.
 Vector sigmoid_of_negative(Vector x) {
-  x = pmax(x, splat(-88));
-  const Vector rounded = rounded_log2_of_exp(x);
-  const Vector power = pmul(reduced_exp(x, psub(rounded, splat(kRounder))), power_of_two(rounded));
+  const Vector power = normal_exp(x);
   return pdiv(power, padd(splat(1), power));
 }
 
@@ -217,6 +222,21 @@ Vector tanh(Vector x) {
   const Vector small = pmadd(pmul(series, square), size, size);
   const Vector large = pmadd(splat(-2), sigmoid_of_negative(pmul(splat(-2), size)), splat(1));
   return por(pselect(pcmp_lt(size, splat(0.625F)), small, large), pxor(x, size));
+}
+
+// Eigen's erf never reaches 1, so GELU would not vanish far below 0. These are the polynomials of Cephes' erff for
+// |x| < 1, and beyond it Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
+Vector erf(Vector x) {
+  const Vector size = pabs(x);
+  const Vector square = pmul(x, x);
+  const Vector small = pmul(
+      size,
+      polynomial(square, {7.853861353153693e-5F, -8.010193625184903e-4F, 5.188327685732524e-3F, -2.685381193529856e-2F,
+                          1.128358514861418e-1F, -3.761262582423300e-1F, 1.128379165726710F}));
+  const Vector t = pdiv(splat(1), pmadd(size, splat(0.3275911F), splat(1)));
+  const Vector tail = polynomial(t, {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F});
+  const Vector large = psub(splat(1), pmul(tail, normal_exp(pnegate(square))));
+  return por(pselect(pcmp_lt(size, splat(1)), small, large), pxor(x, size));
 }
 
 Vector add(Vector a, Vector b) { return padd(a, b); }
@@ -240,6 +260,36 @@ template <auto kFunction, std::size_t... kOperand>
 #pragma GCC unroll 2
   for (; i + kLanes <= count; i += kLanes) pstoreu(to + i, kFunction(ploadu<Vector>(from[kOperand] + i)...));
   if (i < count) store_first(to + i, kFunction(load_first(from[kOperand] + i, count - i)...), count - i);
+}
+
+template <auto kFunction>
+[[gnu::flatten]] float fold(const float* values, int64_t count, float neutral) {
+  Vector totals = splat(neutral);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) totals = kFunction(totals, ploadu<Vector>(values + i));
+  if (i < count) {
+    const Vector is_inside = pcmp_lt(plset<Vector>(0), splat(static_cast<float>(count - i)));
+    totals = kFunction(totals, pselect(is_inside, load_first(values + i, count - i), splat(neutral)));
+  }
+  // Eigen's maximum of a vector may drop a NaN. Its sum does not.
+  const float nans = predux(pandnot(totals, pcmp_eq(totals, totals)));
+  return kFunction == add ? predux(totals) : predux_max(totals) + nans;
+}
+
+float sum(const float* values, int64_t count) { return fold<add>(values, count, 0); }
+float peak(const float* values, int64_t count) { return fold<maximum>(values, count, -__builtin_inff()); }
+
+template <class Function>
+void update(float* values, int64_t count, Function function) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) pstoreu(values + i, function(ploadu<Vector>(values + i)));
+  if (i < count) store_first(values + i, function(load_first(values + i, count - i)), count - i);
+}
+
+[[gnu::flatten]] void softmax(float* values, int64_t count, float peak) {
+  update(values, count, [&](Vector x) { return normal_exp(psub(x, splat(peak))); });
+  const Vector inverse = splat(1 / sum(values, count));
+  update(values, count, [&](Vector x) { return pmul(x, inverse); });
 }
 
 // With a constant number of ways, the compiler turns this into shuffles.
@@ -281,8 +331,12 @@ constinit const Kernels kKernels{.name = EIGEN_MAKESTRING(FUSIBLE_SIMD),
                                  .exp = transform<exp, 0>,
                                  .tanh = transform<tanh, 0>,
                                  .sigmoid = transform<sigmoid, 0>,
+                                 .erf = transform<erf, 0>,
                                  .f16_to_f32 = convert<Eigen::half, float>,
-                                 .f32_to_f16 = convert<float, Eigen::half>};
+                                 .f32_to_f16 = convert<float, Eigen::half>,
+                                 .sum = sum,
+                                 .peak = peak,
+                                 .softmax = softmax};
 
 }  // namespace fusible::cpu::FUSIBLE_SIMD
 // NOLINTEND(*-avoid-c-arrays)

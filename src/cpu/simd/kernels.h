@@ -40,8 +40,13 @@ struct Kernels {
   /// The float32 instructions that recurrent cells spend their time in.
   Loop add, subtract, times, divide, minimum, maximum, lerp;
   /// On float32, within a few units in the last place.
-  Loop exp, tanh, sigmoid;
+  Loop exp, tanh, sigmoid, erf;
   Loop f16_to_f32, f32_to_f16;
+  /// As kRowSum and kRowMax.
+  float (*sum)(const float* values, std::int64_t count);
+  float (*peak)(const float* values, std::int64_t count);
+  /// In place, given the values' peak.
+  void (*softmax)(float* values, std::int64_t count, float peak);
 };
 
 /// Those that this processor can run, fastest first.

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "base/scalar.h"
@@ -113,6 +114,25 @@ TEST_P(SimdKernels, ComputeFunctionsToTheLastBits) {
   expect_within_units(kernels_.exp, [](double x) { return std::exp(x); }, 2);
   expect_within_units(kernels_.tanh, [](double x) { return std::tanh(x); }, 2);
   expect_within_units(kernels_.sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 2);
+  expect_within_units(kernels_.erf, [](double x) { return std::erf(x); }, 3);
+}
+
+TEST_P(SimdKernels, ReduceRowsOfAnyLength) {
+  EXPECT_EQ(kernels_.sum(nullptr, 0), 0);
+  EXPECT_EQ(kernels_.peak(nullptr, 0), -kInfinity);
+  for (int64_t count = 1; count < 50; ++count) {
+    Floats x = random_floats(count, 3);
+    for (float& value : x) value -= 2;
+    const float peak = std::ranges::max(x);
+    EXPECT_EQ(kernels_.peak(x.data(), count), peak);
+    EXPECT_NEAR(kernels_.sum(x.data(), count), std::accumulate(x.begin(), x.end(), 0.0), 1e-4);
+    Floats shares = x;
+    kernels_.softmax(shares.data(), count, peak);
+    EXPECT_NEAR(std::accumulate(shares.begin(), shares.end(), 0.0), 1, 1e-6);
+    EXPECT_NEAR(shares.back() / shares.front(), std::exp(x.back() - x.front()), 1e-5);
+    x[count / 2] = kNan;
+    EXPECT_TRUE(std::isnan(kernels_.peak(x.data(), count)));
+  }
 }
 
 TEST_P(SimdKernels, DoArithmeticOnAnyCount) {
