@@ -65,8 +65,8 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
 const OpTable& supported_ops() {
   static const OpTable kTable = [] {
     OpTable table;
-    for (const auto family : {constant_ops, control_ops, elementwise_ops, indexing_ops, layout_ops, linear_ops,
-                              packing_ops, recurrent_ops, sequence_ops}) {
+    for (const auto family : {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops,
+                              layout_ops, linear_ops, packing_ops, recurrent_ops, reduction_ops, sequence_ops}) {
       table.merge(family());
     }
     return table;

@@ -66,14 +66,17 @@ using Lowering = std::function<Values(const Call&)>;
 using OpTable = std::map<std::string_view, Lowering>;
 
 // One for each family, in the file of that name.
+OpTable attention_ops();
 OpTable constant_ops();
 OpTable control_ops();
+OpTable einsum_ops();
 OpTable elementwise_ops();
 OpTable indexing_ops();
 OpTable layout_ops();
 OpTable linear_ops();
 OpTable packing_ops();
 OpTable recurrent_ops();
+OpTable reduction_ops();
 OpTable sequence_ops();
 
 /// All families together.

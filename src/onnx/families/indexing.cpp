@@ -1,16 +1,8 @@
 // Ops that pick an element or a row by several indices, such as each sequence's last step. Each becomes one Gather.
 #include "onnx/call.h"
-#include "ops/sources.h"
 
 namespace fusible::onnx {
 namespace {
-
-// 0, 1, ... along one axis of `shape`, in a tensor that broadcasts to it.
-Value positions_along(Builder& b, const Dims& shape, int64_t axis) {
-  Dims column(shape.size() - axis, 1);
-  column[0] = shape[axis];
-  return b.reshape(b.add(ops::Iota{shape[axis]}), column);
-}
 
 // x[i0, i1, ...] with a tensor of indices for each of the leading axes. A negative index counts from the end.
 Value gather_points(Builder& b, Value x, const Values& indices) {
@@ -45,7 +37,7 @@ Values gather_elements(const Call& call) {
   const int64_t chosen = normalize_axis(call.integer("axis", 0), b.rank(x));
   Values indices;
   for (int64_t axis = 0; axis < b.rank(x); ++axis) {
-    indices.push_back(axis == chosen ? given : positions_along(b, b.shape(given), axis));
+    indices.push_back(axis == chosen ? given : b.positions_along(b.shape(given), axis));
   }
   return {gather_points(b, x, indices)};
 }
@@ -63,7 +55,7 @@ Values gather_nd(const Call& call) {
   require(depth.is_constant() && depth != 0 && batch_rank + depth.value() <= b.rank(x),
           "the indices' last size must be static, and from 1 to {}", b.rank(x) - batch_rank);
   Values indices;
-  for (int64_t axis = 0; axis < batch_rank; ++axis) indices.push_back(positions_along(b, points, axis));
+  for (int64_t axis = 0; axis < batch_rank; ++axis) indices.push_back(b.positions_along(points, axis));
   for (const Value part : b.split(given, last, Dims(depth.value(), 1))) indices.push_back(b.squeeze(part, last));
   return {gather_points(b, x, indices)};
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "onnx/call.h"
+#include "ops/formulas.h"
 
 namespace fusible::onnx {
 namespace {
@@ -9,15 +10,6 @@ namespace {
 // The opsets from which these attributes are inputs.
 constexpr int64_t kBoundsAsInputs = 10;
 constexpr int64_t kAxesAsInput = 13;
-
-Shape distinct_axes(Shape axes, int64_t rank) {
-  require(rank <= kMaxRank, "rank {} is above the limit of {}", rank, kMaxRank);
-  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
-    *axis = normalize_axis(*axis, rank);
-    require(std::find(axes.begin(), axis, *axis) == axis, "axis {} is given twice", *axis);
-  }
-  return axes;
-}
 
 int64_t axis_of_input(const Call& call) {
   return normalize_axis(call.integer("axis", 0), call.builder.rank(call.input(0)));
@@ -146,15 +138,63 @@ Values tile(const Call& call) {
   return {x};
 }
 
+// The element that each place of a padded axis repeats.
+Value padding_sources(Builder& b, std::string_view mode, const Dim& size, const Dim& before, const Dim& after) {
+  const Values terms{b.positions_along({before + size + after}, 0), b.sizes({before}, {DType::kI64}),
+                     b.sizes({size}, {DType::kI64})};
+  return b.map(terms, [&](auto in) {
+    const Expr place = in[0] - in[1];
+    const Expr last = in[2] - 1;
+    if (mode == "edge") return clamp(place, 0, last);
+    return mode == "wrap" ? formulas::floored_remainder(place, in[2]) : last - abs(abs(place) % (last * 2) - last);
+  });
+}
+
+Values pad(const Call& call) {
+  constexpr int64_t kPadsAsInput = 11;
+  Builder& b = call.builder;
+  Value x = call.input(0);
+  const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const Dims pads = call.known_list("pads", kPadsAsInput, 1).value_or(Dims{});
+  const Shape axes = distinct_axes(call.static_list("axes", 0, 3).value_or(first_integers(b.rank(x))), b.rank(x));
+  require(pads.size() == 2 * axes.size(), "has {} pads for {} axes", pads.size(), axes.size());
+  const Value fill =
+      call.optional_input(2) ? b.reshape(call.input(2), {}) : b.scalar(call.real("value", 0), b.dtype(x));
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const int64_t axis = axes[i];
+    const Dim before = max(pads[i], 0);
+    const Dim after = max(pads[i + axes.size()], 0);
+    // Negative pads remove elements: before the others are repeated, but after a constant has been added.
+    const auto crop = [&](Value whole) {
+      return b.slice(whole, axis, before - pads[i],
+                     b.shape(whole)[axis] + (pads[i] - before) + (pads[i + axes.size()] - after));
+    };
+    const auto border = [&](const Dim& count) {
+      Dims shape = b.shape(x);
+      shape[axis] = count;
+      return b.broadcast_to(fill, shape);
+    };
+    if (before == 0 && after == 0) {
+      x = crop(x);
+    } else if (mode == "constant") {
+      x = crop(b.concat({border(before), x, border(after)}, axis));
+    } else {
+      x = crop(x);
+      x = b.gather(x, padding_sources(b, mode, b.shape(x)[axis], before, after), axis);
+    }
+  }
+  return {x};
+}
+
 Values gather(const Call& call) { return {call.builder.gather(call.input(0), call.input(1), axis_of_input(call))}; }
 
 }  // namespace
 
 OpTable layout_ops() {
   return {
-      {"Concat", concat},   {"Expand", expand},       {"Flatten", flatten},     {"Gather", gather},
-      {"Reshape", reshape}, {"Slice", slice},         {"Split", split},         {"Squeeze", squeeze},
-      {"Tile", tile},       {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"Concat", concat},   {"Expand", expand},   {"Flatten", flatten},     {"Gather", gather},
+      {"Pad", pad},         {"Reshape", reshape}, {"Slice", slice},         {"Split", split},
+      {"Squeeze", squeeze}, {"Tile", tile},       {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
   };
 }
 

@@ -1,4 +1,6 @@
 // Matrix products, and the affine map that batch normalisation is at inference.
+#include <algorithm>
+
 #include "onnx/call.h"
 
 namespace fusible::onnx {
@@ -34,6 +36,48 @@ Values gemm(const Call& call) {
   })};
 }
 
+// A convolution whose windows tile the input is a product of the patches and the filters.
+Values embed_patches(const Call& call) {
+  Builder& b = call.builder;
+  Value x = call.input(0);
+  const Dims filters = b.shape(call.input(1));
+  const int rank = b.rank(x);
+  require(rank >= 3 && std::ssize(filters) == rank, "cannot convolve {} with {}", b.type(x).to_string(),
+          to_string(filters));
+  const Dims window(filters.begin() + 2, filters.end());
+  const auto all_are = [&](std::string_view name, int64_t value) {
+    return std::ranges::count(call.list<int64_t>(name), value) == std::ssize(call.list<int64_t>(name));
+  };
+  const Dims strides = call.has("strides") ? to_dims(call.list<int64_t>("strides")) : Dims(window.size(), 1);
+  require(
+      strides == window && all_are("pads", 0) && all_are("dilations", 1) && call.integer("group", 1) == 1,
+      "is only supported as a patch embedding: strides equal to the kernel's shape, and no pads, dilations or groups");
+  const bool keeps_all = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}).starts_with("SAME");
+
+  b.require_size(b.shape(x)[1], filters[1], "the number of input channels");
+  Dims split{b.shape(x)[0], filters[1]};
+  Dims rows{b.shape(x)[0]};
+  Shape order{0};
+  for (int axis = 2; axis < rank; ++axis) {
+    const Dim count = floor_div(b.shape(x)[axis], filters[axis]);
+    if (keeps_all) b.require_size(b.shape(x)[axis], count * filters[axis], "an image's size, which cannot be padded,");
+    x = b.slice(x, axis, 0, count * filters[axis]);
+    order.push_back(std::ssize(split));
+    split.insert(split.end(), {count, filters[axis]});
+    rows.push_back(count);
+  }
+  for (int64_t axis = 1; axis < std::ssize(split); axis += 2) order.push_back(axis);
+  rows.push_back(product(std::span(filters).subspan(1)));
+  const Value patches = b.reshape(b.transpose(b.reshape(x, split), order), rows);
+  Value y = b.matmul(patches, b.transpose(b.reshape(call.input(1), {filters[0], rows.back()}), {1, 0}), b.dtype(x));
+  if (const auto bias = call.optional_input(2)) {
+    y = b.map({y, b.conform(*bias, {filters[0]}, "the bias")}, [](auto in) { return in[0] + in[1]; });
+  }
+  Shape channels_first = first_integers(rank);
+  std::rotate(channels_first.begin() + 1, channels_first.end() - 1, channels_first.end());
+  return {b.transpose(y, channels_first)};
+}
+
 Values batch_normalization(const Call& call) {
   Builder& b = call.builder;
   require(!call.flag("training_mode"), "training mode is not supported; export the model in inference mode");
@@ -58,6 +102,8 @@ Values batch_normalization(const Call& call) {
 
 }  // namespace
 
-OpTable linear_ops() { return {{"BatchNormalization", batch_normalization}, {"Gemm", gemm}, {"MatMul", matmul}}; }
+OpTable linear_ops() {
+  return {{"BatchNormalization", batch_normalization}, {"Conv", embed_patches}, {"Gemm", gemm}, {"MatMul", matmul}};
+}
 
 }  // namespace fusible::onnx
