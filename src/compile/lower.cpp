@@ -41,7 +41,9 @@ std::vector<bool> LoweredModel::buffers_in_calls() const {
 
 LoweredModel lower(const Graph& graph, Precision precision, const Target& target) {
   RemovalLog log;
-  FusedModel model = fuse(canonicalize(graph, log));
+  const bool keeps_roundings = precision == Precision::kStrict;
+  const Graph canonical = merge_maps(canonicalize(graph, log, keeps_roundings), log, keeps_roundings);
+  FusedModel model = fuse(merge_products(canonical, log), keeps_roundings);
   if (target.is_gpu()) prepare_operands(model, precision);
 
   LoweredModel lowered{.target = target, .removed = explain_removals(graph, model, std::move(log))};

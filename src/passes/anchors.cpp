@@ -40,6 +40,47 @@ void set_product(Region& region) {
   region.anchor = anchor::Product{};
 }
 
+// How many of the matrices that the leading axes hold are the heads of one batch entry. Exporters may have folded the
+// two into one axis, and then the strides tell them apart.
+std::vector<Dim> guess_head_counts(const Region& region) {
+  const int leading = static_cast<int>(region.domain.size()) - 2;
+  std::vector<Dim> counts;
+  if (leading >= 2) counts.push_back(product(std::span(region.domain).subspan(1, leading - 1)));
+  for (const Access* access : region.accesses()) {
+    const Axis factors = merge_axes(std::span(access->view.axes).first(leading));
+    if (factors.size() > 1) counts.push_back(size_of({factors.begin() + 1, factors.end()}));
+  }
+  return counts;
+}
+
+void set_attention(Region& region, const ops::Attention& op) {
+  const Dim matrices = product(std::span(region.domain).first(region.domain.size() - 2));
+  const auto split = [](const View& view, const Dim& batch, const Dim& heads) -> std::optional<View> {
+    const std::span<const Axis> axes = view.axes;
+    const Axis all = merge_axes(axes.first(axes.size() - 2));
+    auto result = batch == 1 ? View{{{}, all}} : View{{all}}.reshape({batch, heads});
+    if (!result) return std::nullopt;
+    result->axes.insert(result->axes.end(), axes.end() - 2, axes.end());
+    result->offset = view.offset;
+    return result;
+  };
+  const std::vector<Dim> counts = guess_head_counts(region);
+  const auto found = std::ranges::find_if(counts, [&](const Dim& heads) {
+    const auto batch = heads != 0 ? divide_exactly(matrices, heads) : std::nullopt;
+    return batch && std::ranges::all_of(region.accesses(), [&](const Access* access) {
+             return split(access->view, *batch, heads).has_value();
+           });
+  });
+  const Dim heads = found != counts.end() ? *found : matrices;
+  const Dim batch = found != counts.end() ? divide_exactly(matrices, heads).value() : 1;
+  for (auto* accesses : {&region.operands, &region.loads, &region.stores}) {
+    for (Access& access : *accesses) access.view = split(access.view, batch, heads).value();
+  }
+  region.domain = {batch, heads, region.domain.end()[-2], region.domain.back()};
+  region.anchor = anchor::Attention{op.score, op.causal.empty() ? std::nullopt : std::optional(op.causal[0]),
+                                    op.zeroes_masked_rows};
+}
+
 void set_gather(Region& region, int64_t axis) {
   std::vector<Axis>& data = region.operands[0].view.axes;
   std::vector<Axis>& indices = region.operands[1].view.axes;
@@ -57,9 +98,21 @@ void set_gather(Region& region, int64_t axis) {
 
 }  // namespace
 
+void set_rows(Region& region) {
+  for (auto* accesses : {&region.operands, &region.loads, &region.stores}) {
+    for (Access& access : *accesses) {
+      std::vector<Axis>& axes = access.view.axes;
+      axes = {merge_axes(std::span(axes).first(axes.size() - 1)), axes.back()};
+    }
+  }
+  region.domain = {product(std::span(region.domain).first(region.domain.size() - 1)), region.domain.back()};
+}
+
 void set_anchor(Region& region, const Node& node) {
   if (node.op.as<ops::MatMul>() != nullptr) {
     set_product(region);
+  } else if (const auto* attention = node.op.as<ops::Attention>()) {
+    set_attention(region, *attention);
   } else if (const auto* gather = node.op.as<ops::Gather>()) {
     set_gather(region, gather->axis);
   } else if (const auto* sizes = node.op.as<ops::SizeList>()) {

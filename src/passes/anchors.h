@@ -10,4 +10,7 @@ namespace fusible {
 /// of the node's result.
 void set_anchor(Region& region, const Node& node);
 
+/// Gives a region with a row program the domain [rows, columns].
+void set_rows(Region& region);
+
 }  // namespace fusible

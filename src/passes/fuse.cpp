@@ -5,20 +5,16 @@
 
 #include "ops/ops.h"
 #include "passes/anchors.h"
+#include "passes/canonicalize.h"
 #include "passes/groups.h"
 #include "passes/node_kinds.h"
 #include "passes/placement.h"
 #include "passes/ranges.h"
+#include "passes/simplify.h"
+#include "passes/view_chain.h"
 
 namespace fusible {
 namespace {
-
-std::optional<View> apply_view(const Op& op, const View& view) {
-  if (const auto* reshape = op.as<ops::Reshape>()) return view.reshape(reshape->shape);
-  if (const auto* transpose = op.as<ops::Transpose>()) return view.transpose(transpose->perm);
-  if (const auto* slice = op.as<ops::Slice>()) return view.slice(slice->axis, slice->start, slice->size, slice->step);
-  return view.expand(op.as<ops::Expand>()->shape);
-}
 
 void add_sources(Region& region, const Node& node) {
   for (const std::string& source : node.sources) {
@@ -26,10 +22,43 @@ void add_sources(Region& region, const Node& node) {
   }
 }
 
+// Repeats a tensor that has one element for each row along the row.
+Access over_domain(Access access, const Dims& domain) {
+  if (!domain.empty() && access.view.axes.back().empty()) access.view.axes.back() = View::repeated(domain).axes.back();
+  return access;
+}
+
+// Puts a program and its loads, the first of which is input `first_load`, into an order that no spelling decides.
+std::vector<Access> order_loads(Program& program, std::span<const Access> loads, int first_load) {
+  std::vector<InputKey> keys(first_load, {0, -1});
+  for (const Access& load : loads) {
+    const Axis all = merge_axes(load.view.axes);
+    const bool repeats = std::ranges::any_of(all, [](const Factor& factor) { return factor.stride == 0; });
+    const bool repeats_in_rows = !all.empty() && all.back().stride == 0;
+    keys.push_back(
+        {1U + (load.is_constant ? 1U : 0U) + (repeats ? 2U : 0U) + (repeats_in_rows ? 4U : 0U), load.buffer});
+  }
+  return in_order(loads, order_program(program, keys, first_load), first_load);
+}
+
+void order_loads(Region& region) {
+  region.loads = order_loads(region.program, region.loads, region.first_load_input());
+  if (auto* attention = std::get_if<anchor::Attention>(&region.anchor)) {
+    const auto loads =
+        order_loads(attention->score, std::span(region.operands).subspan(anchor::Attention::kFirstScoreLoad), 1);
+    region.operands.resize(anchor::Attention::kFirstScoreLoad);
+    region.operands.insert(region.operands.end(), loads.begin(), loads.end());
+  }
+}
+
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph)
-      : graph_(graph), is_constant_(find_constant_nodes(graph)), ranges_(graph), accesses_(graph.nodes().size()) {}
+  Fuser(const Graph& graph, bool keeps_roundings)
+      : graph_(graph),
+        keeps_roundings_(keeps_roundings),
+        is_constant_(find_constant_nodes(graph)),
+        ranges_(graph),
+        accesses_(graph.nodes().size()) {}
 
   FusedModel run() && {
     placement_ = place_values(graph_, is_constant_, model_);
@@ -120,8 +149,12 @@ class Fuser {
     }
     if (gather != nullptr) return;
     // Only the tensors that go into tensor cores unscaled need a bound.
-    const std::size_t bounded = node.op.as<ops::Recurrence>() != nullptr ? ops::Recurrence::kFirstState : 0;
-    if (bounded < node.inputs.size()) region.operands[bounded].bound = ranges_.of(node.inputs[bounded]).magnitude();
+    const bool recurs = node.op.as<ops::Recurrence>() != nullptr;
+    const std::size_t first = recurs ? ops::Recurrence::kFirstState : 0;
+    const std::size_t count = node.op.as<ops::Attention>() != nullptr ? ops::Attention::kFirstScoreInput : 1;
+    for (std::size_t i = first; i < std::min(first + count, node.inputs.size()); ++i) {
+      if (region.operands[i].dtype == DType::kF32) region.operands[i].bound = ranges_.of(node.inputs[i]).magnitude();
+    }
   }
 
   // Joins the maps of a group into one program, whose input 0 is the anchor's element if there is an anchor.
@@ -130,7 +163,7 @@ class Fuser {
     std::map<Value, int> computed;
     if (anchor) {
       const DType dtype = graph_.type({*anchor}).dtype;
-      const bool sums = graph_.nodes()[*anchor].op.as<ops::MatMul>() != nullptr;
+      const bool sums = is_product(graph_.nodes()[*anchor].op);
       computed[{*anchor}] = program.cast(program.input(0, sums ? DType::kF32 : dtype), dtype);
     }
     for (const int member : group) {
@@ -140,21 +173,34 @@ class Fuser {
         if (!computed.contains(input)) {
           const int index = static_cast<int>(region.loads.size()) + (anchor ? 1 : 0);
           computed[input] = program.input(index, graph_.type(input).dtype);
-          region.loads.push_back(access_of(input));
+          region.loads.push_back(over_domain(access_of(input), region.domain));
         }
         arguments.push_back(computed[input]);
       }
-      const Program& code = graph_.nodes()[member].op.as<ops::Map>()->program;
+      const Program& code = *program_of(graph_.nodes()[member].op);
       for (int i = 0; const int result : program.inline_call(code, arguments)) computed[{member, i++}] = result;
     }
     for (int i = 0; i < std::ssize(region.stores); ++i) program.add_output(computed.at({group.back(), i}));
-    region.program = std::move(program);
+    region.program = simplify(program, {.keeps_roundings = keeps_roundings_});
+  }
+
+  void explain(Region& region, std::optional<int> anchor) {
+    if (region.as<anchor::Product>() != nullptr && anchor) {
+      for (const Access& store : region.stores) product_buffers_.insert(store.buffer);
+      if (auto note = explain_missed_attention(graph_, graph_.nodes()[*anchor]))
+        region.notes.push_back(std::move(*note));
+    }
+    const auto is_from_product = [&](const Access& load) { return product_buffers_.contains(load.buffer); };
+    if (region.program.reduces_rows() && std::ranges::any_of(region.loads, is_from_product)) {
+      region.notes.emplace_back("not fused into the product before it: a product's epilogue cannot reduce rows");
+    }
   }
 
   void lower_kernel(const std::vector<int>& group) {
     const Node& root = graph_.nodes()[group.back()];
     const bool has_program = root.op.as<ops::Recurrence>() == nullptr;
-    Region region{.domain = root.types[0].shape};
+    const bool collapses = root.op.as<ops::Reduce>() != nullptr;
+    Region region{.domain = collapses ? graph_.type(root.inputs[0]).shape : root.types[0].shape};
     for (int i = 0; i < std::ssize(root.types); ++i) {
       const Value result{group.back(), i};
       const auto placed = placement_.places.find(result);
@@ -164,31 +210,37 @@ class Fuser {
                                                                       : unwanted);
     }
     accesses_[group.back()] = region.stores;
+    if (collapses) region.stores[0] = over_domain(region.stores[0], region.domain);
 
     std::optional<int> anchor;
     for (const int member : group) {
       add_sources(region, graph_.nodes()[member]);
-      if (graph_.nodes()[member].op.as<ops::Map>() == nullptr) anchor = member;
+      if (program_of(graph_.nodes()[member].op) == nullptr) anchor = member;
     }
     if (has_program) add_program(region, group, anchor);
     if (anchor) {
       add_operands(region, graph_.nodes()[*anchor]);
       set_anchor(region, graph_.nodes()[*anchor]);
     }
+    if (region.program.reduces_rows()) set_rows(region);
+    if (has_program) order_loads(region);
+    explain(region, anchor);
     model_.regions.push_back(std::move(region));
   }
 
   const Graph& graph_;
+  const bool keeps_roundings_;
   const std::vector<bool> is_constant_;
   Ranges ranges_;
   FusedModel model_;
   Placement placement_;
   std::set<Value> used_;
+  std::set<int> product_buffers_;
   std::vector<std::vector<Access>> accesses_;  // Of each node's results.
 };
 
 }  // namespace
 
-FusedModel fuse(const Graph& graph) { return Fuser(graph).run(); }
+FusedModel fuse(const Graph& graph, bool keeps_roundings) { return Fuser(graph, keeps_roundings).run(); }
 
 }  // namespace fusible

@@ -7,6 +7,6 @@ namespace fusible {
 
 /// Turns a canonical graph into regions: maps join the anchor before them, and layout ops become views.
 /// A layout that no view can express costs a copy, whose notes say why.
-FusedModel fuse(const Graph& graph);
+FusedModel fuse(const Graph& graph, bool keeps_roundings = false);
 
 }  // namespace fusible

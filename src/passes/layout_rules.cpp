@@ -39,11 +39,24 @@ std::optional<Value> merge_transposes(Rewriter& rw, Value root) {
   return rw.add(merged, {rw.input(rw.input(root))});
 }
 
+// slice(concat(a, b)) -> a or b, where the slice is just that part.
+std::optional<Value> take_part(Rewriter& rw, Value root) {
+  const auto* slice = rw.op<ops::Slice>(root);
+  const auto* concat = slice != nullptr ? rw.op<ops::Concat>(rw.input(root)) : nullptr;
+  if (concat == nullptr || concat->axis != slice->axis || slice->step != 1) return std::nullopt;
+  for (Dim start; const Value part : rw.graph().producer(rw.input(root)).inputs) {
+    if (start == slice->start && rw.type(part) == rw.type(root)) return part;
+    start = start + rw.type(part).shape[slice->axis];
+  }
+  return std::nullopt;
+}
+
 constexpr std::array kRules{
     Rule{"changes no element's place", drop_identity},
     Rule{"merged with the reshape before it", keep_outer<ops::Reshape>},
     Rule{"merged with the expand before it", keep_outer<ops::Expand>},
     Rule{"merged with the transpose before it", merge_transposes},
+    Rule{"undoes the concatenation before it", take_part},
 };
 
 }  // namespace

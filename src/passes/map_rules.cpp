@@ -3,6 +3,8 @@
 #include "ops/ops.h"
 #include "passes/canonicalize.h"
 #include "passes/node_kinds.h"
+#include "passes/simplify.h"
+#include "passes/view_chain.h"
 
 namespace fusible {
 namespace {
@@ -13,12 +15,6 @@ std::optional<Scalar> splat_value(const Rewriter& rw, Value value) {
   const auto* constant = rw.op<ops::Constant>(value);
   if (constant == nullptr || constant->value.count() != 1) return std::nullopt;
   return read_element(constant->value, 0);
-}
-
-Value add_splat(Rewriter& rw, Scalar value, const TensorType& type) {
-  const Tensor scalar = Tensor::allocate(type.dtype, Shape(type.rank(), 1));
-  write_element(scalar, 0, value);
-  return rw.add(ops::Expand{type.shape}, {rw.add(ops::Constant{"", scalar}, {})});
 }
 
 // map(x, splat c) -> map'(x), with c in the program; map(splat, splat) -> splat. A float result is rounded once.
@@ -38,7 +34,7 @@ std::optional<Value> inline_splats(Rewriter& rw, Value root) {
       tensors.push_back(input);
     }
   }
-  if (splats.empty()) return std::nullopt;
+  if (splats.empty() || (tensors.empty() && map->program.reduces_rows())) return std::nullopt;
   if (tensors.empty()) return add_splat(rw, ops::evaluate_program(map->program, splats)[0], rw.type(root));
   program.add_output(program.inline_call(map->program, arguments)[0]);
   return rw.add(ops::Map{program.keep_outputs(std::array{0})}, tensors);
@@ -65,12 +61,99 @@ std::optional<Value> drop_neutral(Rewriter& rw, Value root) {
   return std::nullopt;
 }
 
+// row_sum(x) and row_max(x) -> x, where a row has one element. Exact.
+std::optional<Value> drop_unit_rows(Rewriter& rw, Value root) {
+  const Node& node = rw.graph().producer(root);
+  if (!reduces_rows(node.op) || rw.type(node.inputs[0]).shape.back() != 1) return std::nullopt;
+  Program program;
+  std::vector<int> moved;
+  for (Instruction instruction : program_of(node.op)->instructions()) {
+    for (int& operand : instruction.operands) operand = moved[operand];
+    moved.push_back(is_row_reduction(instruction.opcode) ? instruction.operands[0] : program.add(instruction));
+  }
+  program.add_output(moved[program_of(node.op)->outputs()[0]]);
+  return rw.add(ops::Map{program.pruned()}, node.inputs);
+}
+
+// cast(cast(x)) -> x, also with layouts between them. From float32 through a 16-bit float, this skips a rounding.
+std::optional<Value> drop_round_trip(Rewriter& rw, Value root) {
+  if (!is_unary(rw.graph().producer(root), Opcode::kCast)) return std::nullopt;
+  const ViewChain chain = ViewChain{rw.input(root)}.unwrapped(rw.graph(), is_view);
+  if (!is_unary(rw.graph().producer(chain.base), Opcode::kCast)) return std::nullopt;
+  Program both;
+  const int x = both.input(0, rw.type(rw.input(chain.base)).dtype);
+  both.add_output(both.cast(both.cast(x, rw.type(chain.base).dtype), rw.type(root).dtype));
+  if (!simplify(both, {.keeps_roundings = rw.keeps_roundings()}).is_identity()) return std::nullopt;
+  return chain.apply(rw, rw.input(chain.base));
+}
+
+// A part of a concatenation that is a slice, or its negation, through any reshapes.
+struct SignedSlice {
+  Value slice;
+  double sign = 1;
+};
+
+std::optional<SignedSlice> as_signed_slice(const Rewriter& rw, Value part) {
+  const auto negates = [&](Value value) { return is_unary(rw.graph().producer(value), Opcode::kNegate); };
+  SignedSlice found{part};
+  for (; rw.op<ops::Reshape>(found.slice) != nullptr || negates(found.slice); found.slice = rw.input(found.slice)) {
+    if (negates(found.slice)) found.sign = -found.sign;
+  }
+  const auto* slice = rw.op<ops::Slice>(found.slice);
+  return slice != nullptr && slice->step == 1 && rw.type(found.slice) == rw.type(part) ? std::optional(found)
+                                                                                       : std::nullopt;
+}
+
+// concat(-upper half of x, lower half of x) -> x with its halves swapped, which is a view, times signs. This is the
+// core of a rotary embedding. Exact.
+std::optional<Value> swap_halves(Rewriter& rw, Value root) {
+  const auto* concat = rw.op<ops::Concat>(root);
+  if (concat == nullptr || rw.graph().producer(root).inputs.size() != 2 || !is_float(rw.type(root).dtype))
+    return std::nullopt;
+  const auto upper = as_signed_slice(rw, rw.input(root, 0));
+  const auto lower = as_signed_slice(rw, rw.input(root, 1));
+  if (!upper || !lower || rw.input(upper->slice) != rw.input(lower->slice)) return std::nullopt;
+  const Value x = rw.input(upper->slice);
+  const ops::Slice& high = *rw.op<ops::Slice>(upper->slice);
+  const ops::Slice& low = *rw.op<ops::Slice>(lower->slice);
+  const int64_t axis = concat->axis;
+  const TensorType type = rw.type(root);
+  if (high.axis != axis || low.axis != axis || low.start != 0 || high.start != low.size || high.size != low.size ||
+      rw.type(x) != type || type.rank() == kMaxRank) {
+    return std::nullopt;
+  }
+  Dims halves = type.shape;
+  halves[axis] = low.size;
+  halves.insert(halves.begin() + axis, 2);
+  Shape pair(halves.size(), 1);
+  pair[axis] = 2;
+  const Tensor signs = Tensor::allocate(type.dtype, pair);
+  write_element(signs, 0, upper->sign);
+  write_element(signs, 1, lower->sign);
+  const ops::Reshape back{type.shape};
+  const Value swapped = rw.add(back, {rw.add(ops::Slice{axis, 1, 2, -1}, {rw.add(ops::Reshape{halves}, {x})})});
+  const Value factors = rw.add(back, {rw.add(ops::Expand{halves}, {rw.add(ops::Constant{"", signs}, {})})});
+  Program times;
+  times.add_output(times.apply(Opcode::kMultiply, {times.input(0, type.dtype), times.input(1, type.dtype)}));
+  rw.absorb(rw.input(root, 0));
+  return rw.add(ops::Map{times.pruned()}, {swapped, factors});
+}
+
 constexpr std::array kRules{
+    Rule{"reduces rows of one element", drop_unit_rows},
+    Rule{"undoes the cast before it", drop_round_trip},
+    Rule{"swaps two halves, which strides can do", swap_halves},
     Rule{"changes no value, as when adding zero", drop_neutral},
     Rule{"computed at build time, or changes no value", inline_splats},
 };
 
 }  // namespace
+
+Value add_splat(Rewriter& rw, Scalar value, const TensorType& type) {
+  const Tensor scalar = Tensor::allocate(type.dtype, Shape(type.rank(), 1));
+  write_element(scalar, 0, value);
+  return rw.add(ops::Expand{type.shape}, {rw.add(ops::Constant{"", scalar}, {})});
+}
 
 std::span<const Rule> map_rules() { return kRules; }
 

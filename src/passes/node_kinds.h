@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "ir/graph.h"
-#include "ops/layout.h"
-#include "ops/sources.h"
+#include "ops/ops.h"
 
 namespace fusible {
 
@@ -15,17 +14,43 @@ inline bool is_view(const Op& op) {
          op.as<ops::Expand>() != nullptr;
 }
 
-/// For each node, whether it depends on no input and no dynamic size.
+/// Whether it is a view that has each element once.
+inline bool is_invertible(const Op& op) {
+  return op.as<ops::Reshape>() != nullptr || op.as<ops::Transpose>() != nullptr;
+}
+
+/// Whether its elements are float32 sums of products.
+inline bool is_product(const Op& op) { return op.as<ops::MatMul>() != nullptr || op.as<ops::Attention>() != nullptr; }
+
+/// That of a Map or a Reduce, or else null.
+inline const Program* program_of(const Op& op) {
+  if (const auto* reduce = op.as<ops::Reduce>()) return &reduce->program;
+  return op.as<ops::Map>() != nullptr ? &op.as<ops::Map>()->program : nullptr;
+}
+
+/// Whether it is a map of this one instruction on one input.
+inline bool is_unary(const Node& node, Opcode opcode) {
+  const auto* map = node.op.as<ops::Map>();
+  return map != nullptr && node.inputs.size() == 1 && map->program.instructions().size() == 2 &&
+         map->program.outputs() == std::vector{1} && map->program.instructions()[1].opcode == opcode;
+}
+
+inline bool reduces_rows(const Op& op) { return program_of(op) != nullptr && program_of(op)->reduces_rows(); }
+
+/// Whether the node depends on no input and no dynamic size, given the same of the nodes before it.
+inline bool is_constant_node(const Node& node, const std::vector<bool>& constant) {
+  const auto* slice = node.op.as<ops::Slice>();
+  const auto* sizes = node.op.as<ops::SizeList>();
+  const auto* attention = node.op.as<ops::Attention>();
+  return node.op.as<ops::Input>() == nullptr && (slice == nullptr || slice->start.is_constant()) &&
+         (sizes == nullptr || is_static(sizes->values)) && (attention == nullptr || is_static(attention->causal)) &&
+         std::ranges::all_of(node.inputs, [&](Value input) { return constant[input.node]; }) &&
+         std::ranges::all_of(node.types, [](const TensorType& type) { return is_static(type.shape); });
+}
+
 inline std::vector<bool> find_constant_nodes(const Graph& graph) {
   std::vector<bool> constant;
-  for (const Node& node : graph.nodes()) {
-    const auto* slice = node.op.as<ops::Slice>();
-    const auto* sizes = node.op.as<ops::SizeList>();
-    constant.push_back(node.op.as<ops::Input>() == nullptr && (slice == nullptr || slice->start.is_constant()) &&
-                       (sizes == nullptr || is_static(sizes->values)) &&
-                       std::ranges::all_of(node.inputs, [&](Value input) { return constant[input.node]; }) &&
-                       std::ranges::all_of(node.types, [](const TensorType& type) { return is_static(type.shape); }));
-  }
+  for (const Node& node : graph.nodes()) constant.push_back(is_constant_node(node, constant));
   return constant;
 }
 

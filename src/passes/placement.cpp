@@ -11,9 +11,7 @@ std::optional<View> invert(const Graph& graph, const Node& node, const View& vie
   if (node.op.as<ops::Reshape>() != nullptr) return view.reshape(graph.type(node.inputs[0]).shape);
   const auto* transpose = node.op.as<ops::Transpose>();
   if (transpose == nullptr) return std::nullopt;
-  std::vector<int64_t> inverse(transpose->perm.size());
-  for (int i = 0; i < std::ssize(inverse); ++i) inverse[transpose->perm[i]] = i;
-  return view.transpose(inverse);
+  return view.transpose(ops::inverse_order(transpose->perm));
 }
 
 class Placer {

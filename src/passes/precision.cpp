@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
+#include "passes/placement.h"
 #include "passes/ranges.h"
+#include "passes/simplify.h"
 
 namespace fusible {
 namespace {
@@ -22,14 +25,44 @@ Operand own_operand(DType dtype) {
   return dtype == DType::kBF16 ? Operand::kBf16 : Operand::kFp32;
 }
 
-// Whether tensor cores' loads can read [batch, rows, K] as it lies.
+// Whether tensor cores' loads can read [..., rows, K] as it lies. Only attention's heads may have several factors.
 bool has_aligned_rows(const View& view, DType dtype) {
-  const auto aligned = [&](const std::optional<Dim>& distance) {
-    return distance && distance->never_negative() && distance->known_divisor() * size_of(dtype) % kAlignment == 0;
+  const auto aligned = [&](const Dim& distance) {
+    return distance.never_negative() && distance.known_divisor() * size_of(dtype) % kAlignment == 0;
   };
-  const Axis& k = view.axes[2];
-  return (k.empty() || single_stride(k) == 1) && aligned(view.offset) && aligned(single_stride(view.axes[0])) &&
-         aligned(single_stride(view.axes[1]));
+  const Axis& k = view.axes.back();
+  bool suits = (k.empty() || single_stride(k) == 1) && aligned(view.offset);
+  for (int axis = 0; axis + 1 < view.rank(); ++axis) {
+    const Axis& factors = view.axes[axis];
+    suits = suits && (factors.size() <= 1 || (view.rank() == 4 && axis < 2)) &&
+            std::ranges::all_of(factors, aligned, &Factor::stride);
+  }
+  return suits;
+}
+
+bool is_useful(double bound) { return bound > 0 && bound <= kLargestUsefulBound; }
+
+// How many of its first operands the region reads in fp16 under a fixed scale, if they are stored that way.
+std::size_t count_bounded_operands(const Region& region) {
+  const std::size_t count = region.as<anchor::Attention>() != nullptr ? anchor::Attention::kFirstScoreLoad
+                            : region.as<anchor::Product>() != nullptr ? 1
+                                                                      : 0;
+  return std::ranges::all_of(std::span(region.operands).first(count), is_useful, &Access::bound) ? count : 0;
+}
+
+// Multiplies input 0 by `factor` before the program sees it.
+void scale_input(Program& program, double factor) {
+  if (factor == 1) return;
+  Program scaled;
+  std::vector<int> moved;
+  for (Instruction instruction : program.instructions()) {
+    for (int& operand : instruction.operands) operand = moved[operand];
+    const bool is_first = instruction.opcode == Opcode::kInput && instruction.input_index() == 0;
+    moved.push_back(scaled.add(std::move(instruction)));
+    if (is_first) moved.back() = scaled.apply(Opcode::kMultiply, {moved.back(), scaled.constant(factor, DType::kF32)});
+  }
+  for (const int output : program.outputs()) scaled.add_output(moved[output]);
+  program = std::move(scaled);
 }
 
 // Multiplies the sums by `factor` and by the region's last `scales` loads before its program sees them.
@@ -56,36 +89,91 @@ class OperandPreparer {
     if (precision_ != Precision::kStrict) narrow_bounded_buffers();
     for (Region& region : std::exchange(model_.regions, {})) {
       if (auto* product = std::get_if<anchor::Product>(&region.anchor)) prepare(region, *product);
+      if (auto* attention = std::get_if<anchor::Attention>(&region.anchor)) prepare(region, *attention);
       if (auto* recurrence = std::get_if<anchor::Recurrence>(&region.anchor)) prepare(region, *recurrence);
       model_.regions.push_back(std::move(region));
     }
   }
 
  private:
-  // A bounded float32 tensor that only products read is stored as they read it.
+  // A bounded float32 tensor that only products read is stored as they read it. A norm's result that something else
+  // reads too, such as a residual, is stored both ways.
   void narrow_bounded_buffers() {
-    std::vector<double> bounds(model_.buffers.size());
-    for (const Region& region : model_.regions) {
-      for (const Access* read : region.reads()) {
-        const bool suits = region.as<anchor::Product>() != nullptr && read == region.operands.data() &&
-                           has_aligned_rows(read->view, DType::kF16);
-        bounds[read->buffer] = std::max(bounds[read->buffer], suits ? read->bound : Interval{}.high);
-      }
-    }
-    const auto narrows = [&](const Access& access) {
-      return access.buffer >= 0 && access.dtype == DType::kF32 && bounds[access.buffer] > 0 &&
-             bounds[access.buffer] <= kLargestUsefulBound &&
-             model_.buffers[access.buffer].role == Buffer::Role::kTemporary;
+    struct Uses {
+      double bound = 0;
+      std::vector<Access*> bounded_reads;
+      std::vector<std::pair<Region*, std::size_t>> stores;
+      bool has_other_reads = false;
     };
+    std::vector<Uses> uses(model_.buffers.size());
     for (Region& region : model_.regions) {
-      for (auto* accesses : {&region.operands, &region.stores}) {
-        for (Access& access : *accesses) {
-          if (!narrows(access)) continue;
-          access.dtype = model_.buffers[access.buffer].dtype = DType::kF16;
-          access.scale = fp16_scale(bounds[access.buffer]);
+      const std::size_t bounded = count_bounded_operands(region);
+      for (std::size_t i = 0; const Access* read : region.reads()) {
+        Uses& use = uses[read->buffer];
+        if (i < bounded && has_aligned_rows(read->view, DType::kF16)) {
+          use.bound = std::max(use.bound, read->bound);
+          use.bounded_reads.push_back(&region.operands[i]);
+        } else {
+          use.has_other_reads = true;
         }
+        ++i;
+      }
+      for (std::size_t i = 0; i < region.stores.size(); ++i) {
+        if (region.stores[i].buffer >= 0) uses[region.stores[i].buffer].stores.emplace_back(&region, i);
       }
     }
+    for (int number = 0; number < std::ssize(uses); ++number) {
+      const Uses& use = uses[number];
+      const Buffer buffer = model_.buffers[number];
+      if (use.bounded_reads.empty() || use.stores.empty() || buffer.dtype != DType::kF32 || buffer.is_constant())
+        continue;
+      const bool needs_twin = use.has_other_reads || buffer.role != Buffer::Role::kTemporary;
+      if (needs_twin &&
+          !std::ranges::all_of(use.stores, [](const auto& store) { return store.first->program.reduces_rows(); }))
+        continue;
+      const int narrow =
+          needs_twin ? model_.allocate(Buffer::Role::kTemporary, DType::kF16, {buffer.elements}).buffer : number;
+      model_.buffers[narrow].dtype = DType::kF16;
+      const auto redirect = [&](Access& access) {
+        access.buffer = narrow;
+        access.dtype = DType::kF16;
+        access.scale = fp16_scale(use.bound);
+      };
+      for (Access* read : use.bounded_reads) redirect(*read);
+      for (const auto& [region, store] : use.stores) {
+        if (needs_twin) {
+          region->stores.push_back(region->stores[store]);
+          region->program.add_output(region->program.outputs()[store]);
+        }
+        redirect(needs_twin ? region->stores.back() : region->stores[store]);
+      }
+    }
+  }
+
+  // Copies `operand` into aligned rows of this type, times `scale`. Heads that repeat others are copied once.
+  void realign(const Region& user, Access& operand, DType dtype, double scale) {
+    Access source = operand;
+    for (Axis& axis : std::span(source.view.axes).first(2)) {
+      std::erase_if(axis, [](const Factor& factor) { return factor.stride == 0; });
+    }
+    const Dims shape = source.view.shape();
+    const bool is_constant = operand.is_constant && operand.view.is_static();
+    Access copy = model_.allocate(role_of_result(is_constant), dtype, shape, aligned_pitch(shape.back()));
+    copy.scale = scale;
+    model_.regions.push_back({.domain = shape,
+                              .program = Program::identity(operand.dtype),
+                              .loads = {source},
+                              .stores = {copy},
+                              .sources = user.sources,
+                              .notes = {"tensor cores read contiguous rows of one type that start on 16 bytes"}});
+    Dim stride = shape[2] * aligned_pitch(shape[3]);
+    for (int axis = 1; axis >= 0; --axis) {
+      copy.view.axes[axis] = operand.view.axes[axis];
+      for (Factor& factor : copy.view.axes[axis] | std::views::reverse) {
+        if (factor.stride != 0) factor.stride = std::exchange(stride, stride * factor.size);
+      }
+    }
+    operand = copy;
   }
 
   // Repacks `operand`, whose last axis is K. Returns the inverse scale of each row, if `scaled`.
@@ -131,6 +219,27 @@ class OperandPreparer {
       ++scale_count;
     }
     if (rounds) unscale_sums(region, 1 / region.operands[0].scale, scale_count);
+  }
+
+  void prepare(Region& region, anchor::Attention& attention) {
+    const std::span<Access> operands = std::span(region.operands).first(anchor::Attention::kFirstScoreLoad);
+    // Only the operands of a float32 model have bounds.
+    const bool is_bounded = precision_ != Precision::kStrict && count_bounded_operands(region) > 0;
+    attention.operand = is_bounded ? Operand::kFp16 : own_operand(operands[0].dtype);
+    if (attention.operand == Operand::kFp32 && precision_ != Precision::kStrict) {
+      attention.operand = precision_ == Precision::kFast ? Operand::kBf16 : Operand::kTf32;
+      region.notes.emplace_back("the queries, keys and values have no proved range, so they cannot run in fp16");
+    }
+    const DType dtype = storage_of(attention.operand);
+    for (Access& operand : operands) {
+      if (operand.dtype == dtype && has_aligned_rows(operand.view, dtype)) continue;
+      realign(region, operand, dtype, is_bounded ? fp16_scale(operand.bound) : 1);
+    }
+    // Each scale in turn, since their product may be beyond float32. They are merged where it is not.
+    scale_input(attention.score, 1 / operands[0].scale);
+    scale_input(attention.score, 1 / operands[1].scale);
+    attention.score = simplify(attention.score, {.keeps_roundings = true, .merges_scales = true});
+    scale_input(region.program, 1 / operands[2].scale);
   }
 
   void prepare(Region& region, anchor::Recurrence& recurrence) {

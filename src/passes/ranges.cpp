@@ -1,9 +1,13 @@
 #include "passes/ranges.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "ops/ops.h"
+#include "passes/idioms.h"
 #include "passes/node_kinds.h"
+#include "passes/simplify.h"
+#include "passes/view_chain.h"
 
 namespace fusible {
 namespace {
@@ -82,6 +86,68 @@ Interval bound_tensor(const Tensor& tensor) {
   return bound;
 }
 
+// The largest L2 norm along an axis of a matrix. Lines with a NaN only give NaN, and do not count.
+double measure_lines(const Tensor& matrix, int64_t axis) {
+  std::vector<double> squares(matrix.shape[1 - axis]);
+  for (int64_t row = 0, i = 0; row < matrix.shape[0]; ++row) {
+    for (int64_t column = 0; column < matrix.shape[1]; ++column, ++i) {
+      float single = 0;
+      if (matrix.dtype == DType::kF32) std::memcpy(&single, matrix.as<char>() + i * sizeof(float), sizeof(float));
+      const double value = matrix.dtype == DType::kF32 ? single : to_double(read_element(matrix, i));
+      squares[axis == 0 ? column : row] += value * value;
+    }
+  }
+  return std::sqrt(
+      std::accumulate(squares.begin(), squares.end(), 0.0, [](double a, double b) { return std::max(a, b); }));
+}
+
+double bound_row_length(const Instruction& instruction, std::span<const Extent> x, double columns) {
+  const auto any_length = [&](const Extent& operand) {
+    return std::min(operand.row_length, std::sqrt(columns) * operand.values.magnitude());
+  };
+  if (std::ranges::all_of(x, [](const Extent& operand) { return std::isinf(operand.row_length); }))
+    return Interval{}.high;
+  switch (instruction.opcode) {
+    case Opcode::kCast:
+      return is_float(instruction.dtype) ? x[0].row_length : Interval{}.high;
+    case Opcode::kAdd:
+    case Opcode::kSubtract:
+      return any_length(x[0]) + any_length(x[1]);
+    case Opcode::kMultiply:
+      return std::fmin(x[0].row_length * x[1].values.magnitude(), x[1].row_length * x[0].values.magnitude());
+    default:
+      return Interval{}.high;
+  }
+}
+
+Extent measure_instruction(Term term, std::span<const Extent> operands, double columns) {
+  if (match_softmax(term)) return {{0, 1}};
+  for (int side = 0; term.is(Opcode::kMultiply) && side < 2; ++side) {
+    if (const auto count = match_norm_factor(term[side], term[1 - side]))
+      return {{-std::sqrt(*count), std::sqrt(*count)}, std::sqrt(*count)};
+  }
+  std::vector<Interval> values;
+  for (const Extent& operand : operands) values.push_back(operand.values);
+  return {bound_instruction(term.get(), values),
+          std::fmin(bound_row_length(term.get(), operands, columns), Interval{}.high)};
+}
+
+std::vector<Extent> measure_program(const Program& program, std::span<const Extent> inputs, double columns) {
+  std::vector<Extent> values;
+  const auto gather = [&](const std::vector<int>& numbers) {
+    std::vector<Extent> extents;
+    for (const int number : numbers) extents.push_back(values[number]);
+    return extents;
+  };
+  for (int number = 0; const Instruction& instruction : program.instructions()) {
+    const bool given = instruction.opcode == Opcode::kInput && instruction.input_index() < std::ssize(inputs);
+    values.push_back(given ? inputs[instruction.input_index()]
+                           : measure_instruction({program, number}, gather(instruction.operands), columns));
+    ++number;
+  }
+  return gather(program.outputs());
+}
+
 // The largest operand of any product after one step from a state 0 within `bound`.
 double operand_after_step(const ops::Recurrence& recurrence, int64_t first_state, double bound) {
   std::vector<Interval> inputs(first_state + 1);
@@ -98,18 +164,11 @@ double operand_after_step(const ops::Recurrence& recurrence, int64_t first_state
 }  // namespace
 
 std::vector<Interval> bound_program(const Program& program, std::span<const Interval> inputs) {
-  std::vector<Interval> values;
-  const auto gather = [&](const std::vector<int>& numbers) {
-    std::vector<Interval> bounds;
-    for (const int number : numbers) bounds.push_back(values[number]);
-    return bounds;
-  };
-  for (const Instruction& instruction : program.instructions()) {
-    const bool given = instruction.opcode == Opcode::kInput && instruction.input_index() < std::ssize(inputs);
-    values.push_back(given ? inputs[instruction.input_index()]
-                           : bound_instruction(instruction, gather(instruction.operands)));
-  }
-  return gather(program.outputs());
+  std::vector<Extent> extents;
+  for (const Interval& input : inputs) extents.push_back({input});
+  std::vector<Interval> bounds;
+  for (const Extent& output : measure_program(program, extents, Interval{}.high)) bounds.push_back(output.values);
+  return bounds;
 }
 
 std::optional<StateBound> bound_states(const ops::Recurrence& recurrence, int64_t first_state) {
@@ -124,26 +183,59 @@ std::optional<StateBound> bound_states(const ops::Recurrence& recurrence, int64_
   return StateBound{*steady, operand_after_step(recurrence, first_state, Interval{}.high) > *steady};
 }
 
-Interval Ranges::of(Value value) {
+Extent Ranges::extent_of(Value value) {
   if (const auto found = known_.find(value); found != known_.end()) return found->second;
   if (depth_ == kFurthestLook) return {};
   ++depth_;
-  const Interval bound = compute(value);
+  const Extent extent = compute(value);
   --depth_;
-  return known_[value] = bound;
+  return known_[value] = extent;
 }
 
-Interval Ranges::compute(Value value) {
+Extent Ranges::compute(Value value) {
   const Node& node = graph_.producer(value);
-  if (const auto* constant = node.op.as<ops::Constant>()) return bound_tensor(constant->value);
-  if (is_view(node.op) || node.op.as<ops::Gather>() != nullptr) return of(node.inputs[0]);
-  if (node.op.as<ops::Recurrence>() != nullptr) return of_recurrence(node, value.index);
-  const auto* map = node.op.as<ops::Map>();
-  if (map == nullptr && node.op.as<ops::Concat>() == nullptr) return {};
-  std::vector<Interval> inputs;
-  for (const Value input : node.inputs) inputs.push_back(of(input));
-  if (map != nullptr) return bound_program(map->program, inputs)[value.index];
-  return std::accumulate(inputs.begin(), inputs.end(), inputs.front(), hull);
+  if (const auto* constant = node.op.as<ops::Constant>()) return {bound_tensor(constant->value)};
+  if (node.op.as<ops::Slice>() != nullptr || (is_view(node.op) && keeps_rows(node.op, graph_.type(node.inputs[0])))) {
+    return extent_of(node.inputs[0]);
+  }
+  if (is_view(node.op) || node.op.as<ops::Gather>() != nullptr) return {of(node.inputs[0])};
+  if (node.op.as<ops::Recurrence>() != nullptr) return {of_recurrence(node, value.index)};
+  // An average of the values, or zero.
+  if (node.op.as<ops::Attention>() != nullptr) return {hull(of(node.inputs[ops::Attention::kValues]), {0, 0})};
+  if (node.op.as<ops::MatMul>() != nullptr) {
+    // By the Cauchy-Schwarz inequality.
+    const double length = extent_of(node.inputs[0]).row_length;
+    if (std::isinf(length) || graph_.type(node.inputs[1]).rank() != 2) return {};
+    const double bound = length * longest_line(node.inputs[1], 0);
+    return std::isnan(bound) ? Extent{} : Extent{{-bound, bound}};
+  }
+  const Program* program = program_of(node.op);
+  if (program == nullptr && node.op.as<ops::Concat>() == nullptr) return {};
+  std::vector<Extent> inputs;
+  for (const Value input : node.inputs) inputs.push_back(extent_of(input));
+  if (program != nullptr) {
+    const auto columns = static_columns(graph_.type(node.inputs[0]).shape);
+    return measure_program(*program, inputs, columns ? static_cast<double>(*columns) : Interval{}.high)[value.index];
+  }
+  Interval all = inputs[0].values;
+  for (const Extent& input : inputs) all = hull(all, input.values);
+  return {all};
+}
+
+double Ranges::longest_line(Value matrix, int64_t axis, int depth) {
+  if (depth == kFurthestLook) return Interval{}.high;
+  const Node& node = graph_.producer(matrix);
+  if (const auto* constant = node.op.as<ops::Constant>()) return measure_lines(constant->value, axis);
+  if (const auto* transpose = node.op.as<ops::Transpose>())
+    return longest_line(node.inputs[0], transpose->perm[axis], depth + 1);
+  if (node.op.as<ops::Slice>() != nullptr) return longest_line(node.inputs[0], axis, depth + 1);
+  if (const auto* concat = node.op.as<ops::Concat>(); concat != nullptr && concat->axis != axis) {
+    double longest = 0;
+    for (const Value part : node.inputs) longest = std::max(longest, longest_line(part, axis, depth + 1));
+    return longest;
+  }
+  const Dim& size = graph_.type(matrix).shape[axis];
+  return size.is_constant() ? std::sqrt(size.value()) * of(matrix).magnitude() : Interval{}.high;
 }
 
 Interval Ranges::of_recurrence(const Node& node, int result) {

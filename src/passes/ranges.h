@@ -20,6 +20,13 @@ struct Interval {
   bool operator==(const Interval&) const = default;
 };
 
+/// What is known of a tensor.
+struct Extent {
+  Interval values{};
+  /// No row is longer than this, in the L2 norm. Only a norm gives a length, and a product after it is bounded by that.
+  double row_length = std::numeric_limits<double>::infinity();
+};
+
 /// The bounds of a program's outputs. Inputs past the end of `inputs` are unbounded.
 std::vector<Interval> bound_program(const Program& program, std::span<const Interval> inputs);
 
@@ -41,14 +48,17 @@ std::optional<StateBound> bound_states(const ops::Recurrence& recurrence, int64_
 class Ranges {
  public:
   explicit Ranges(const Graph& graph) : graph_(graph) {}
-  Interval of(Value value);
+  Interval of(Value value) { return extent_of(value).values; }
 
  private:
-  Interval compute(Value value);
+  Extent extent_of(Value value);
+  Extent compute(Value value);
+  /// The largest L2 norm along `axis` of a matrix.
+  double longest_line(Value matrix, int64_t axis, int depth = 0);
   Interval of_recurrence(const Node& node, int result);
 
   const Graph& graph_;
-  std::map<Value, Interval> known_;
+  std::map<Value, Extent> known_;
   int depth_ = 0;
 };
 

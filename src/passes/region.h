@@ -139,6 +139,7 @@ struct Region {
   /// A row program (`Program::reduces_rows`) has the anchor None or Gather, and the domain [rows, columns]. A store
   /// whose columns have the stride 0 gets a value that is the same along the row (`Program::find_row_constants`, given
   /// the loads whose columns have the stride 0). It is written once for each row, even if there are no columns.
+  /// The number of columns is never a static 1.
   Program program{};
   /// Views over the domain. There is a store for each output of the program, and two may get the same value.
   std::vector<Access> loads{}, stores{};

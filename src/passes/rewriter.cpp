@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "ops/sources.h"
+#include <utility>
+
+#include "passes/node_kinds.h"
 
 namespace fusible {
 namespace {
@@ -41,40 +43,60 @@ std::string identity_of(const Node& node) {
 
 }  // namespace
 
-Graph Rewriter::run(const Graph& graph, std::span<const Rule> rules, RemovalLog& log) {
+Graph Rewriter::run(const Graph& graph, std::span<const Rule> rules, RemovalLog& log, bool keeps_roundings,
+                    const Replace& replace) {
+  const Graph rewritten = Rewriter(graph, rules, log, keeps_roundings).rebuild(replace);
   // The second walk only drops what the rules left unused.
-  return Rewriter({}, log).rebuild(Rewriter(rules, log).rebuild(graph));
+  return Rewriter(rewritten, {}, log, keeps_roundings).rebuild({});
 }
 
-Graph Rewriter::rebuild(const Graph& graph) && {
-  graph_.symbols = graph.symbols;
-  graph_.requirements = graph.requirements;
-  const std::vector<bool> live = find_live_nodes(graph);
-  std::vector<Value> first_results(live.size());
-  const auto moved = [&](Value old) {
-    return Value{first_results[old.node].node, first_results[old.node].index + old.index};
-  };
-  for (std::size_t i = 0; i < live.size(); ++i) {
-    if (!live[i]) continue;
-    Node node = graph.nodes()[i];
-    for (Value& input : node.inputs) input = moved(input);
-    sources_ = node.sources;
-    first_results[i] = add(std::move(node));
+Graph Rewriter::rebuild(const Replace& replace) && {
+  graph_.symbols = old_.symbols;
+  graph_.requirements = old_.requirements;
+  const std::vector<bool> live = find_live_nodes(old_);
+  for (int i = 0; i < std::ssize(live); ++i) {
+    if (!live[i] || first_results_[i].node >= 0) continue;
+    sources_ = old_.nodes()[i].sources;
+    const std::optional<Value> replacement = replace ? replace(*this, i) : std::nullopt;
+    first_results_[i] = replacement ? *replacement : copy(i);
   }
-  for (const auto& [name, value] : graph.inputs) graph_.inputs.push_back({name, moved(value)});
-  for (const auto& [name, value] : graph.outputs) graph_.outputs.push_back({name, moved(value)});
+  for (const auto& [name, value] : old_.inputs) graph_.inputs.push_back({name, moved(value)});
+  for (const auto& [name, value] : old_.outputs) graph_.outputs.push_back({name, moved(value)});
   return std::move(graph_);
 }
 
-Value Rewriter::add(Op op, std::vector<Value> inputs) { return add(Node{std::move(op), std::move(inputs), sources_}); }
+Value Rewriter::copy(int old_node) {
+  Node node = old_.nodes()[old_node];
+  for (Value& input : node.inputs) input = moved(input);
+  return add(std::move(node));
+}
+
+Value Rewriter::moved(Value old) {
+  if (first_results_[old.node].node < 0) first_results_[old.node] = copy(old.node);
+  return {first_results_[old.node].node, first_results_[old.node].index + old.index};
+}
+
+void Rewriter::absorb(Value value) {
+  for (const std::string& source : graph_.producer(value).sources) {
+    if (std::ranges::find(sources_, source) == sources_.end()) sources_.push_back(source);
+  }
+}
 
 Value Rewriter::add(Node node) {
   const std::string identity = identity_of(node);
   if (const auto found = known_.find(identity); found != known_.end()) {
-    for (const std::string& source : sources_) log_.emplace(source, "repeats an earlier computation");
+    for (const std::string& source : node.sources) log_.emplace(source, "repeats an earlier computation");
     return found->second;
   }
-  const Value result = apply_rules(graph_.add(std::move(node)));
+  const Value root = graph_.add(std::move(node));
+  const Node& added = graph_.producer(root);
+  is_constant_.push_back(is_constant_node(added, is_constant_));
+  int anchor = !is_constant_.back() && (is_product(added.op) || reduces_rows(added.op)) ? root.node : -1;
+  if (added.op.as<ops::Map>() != nullptr || is_invertible(added.op)) {
+    for (const Value input : added.inputs) anchor = std::max(anchor, latest_anchor(input));
+  }
+  latest_anchors_.push_back(anchor);
+  const Value result = apply_rules(root);
   if (!identity.empty()) known_.emplace(identity, result);
   return result;
 }
@@ -83,11 +105,13 @@ Value Rewriter::apply_rules(Value root) {
   if (graph_.producer(root).types.size() != 1) return root;
   for (const Rule& rule : rules_) {
     ensure(++depth_ < kLongestRuleChain, "the rewrite rules loop");
+    std::vector<std::string> outer_sources = std::exchange(sources_, graph_.producer(root).sources);
     const std::optional<Value> replacement = rule.apply(*this, root);
+    sources_ = std::move(outer_sources);
     --depth_;
     if (!replacement) continue;
     ensure(type(*replacement) == type(root), rule.reason);
-    for (const std::string& source : sources_) log_[source] = rule.reason;
+    for (const std::string& source : graph_.producer(root).sources) log_[source] = rule.reason;
     return *replacement;
   }
   return root;

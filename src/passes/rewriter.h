@@ -1,6 +1,7 @@
 // The driver of rewrite rules.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -27,9 +28,26 @@ using RemovalLog = std::map<std::string, std::string>;
 /// reaches a fixed point. Equal nodes are shared, and unused ones dropped.
 class Rewriter {
  public:
-  static Graph run(const Graph& graph, std::span<const Rule> rules, RemovalLog& log);
+  /// What takes the place of the old graph's node with this number, or nothing to copy it.
+  using Replace = std::function<std::optional<Value>(Rewriter& rewriter, int node)>;
 
-  Value add(Op op, std::vector<Value> inputs);
+  static Graph run(const Graph& graph, std::span<const Rule> rules, RemovalLog& log, bool keeps_roundings = false,
+                   const Replace& replace = {});
+
+  /// The node comes from the sources of the one that is being rewritten.
+  Value add(Op op, std::vector<Value> inputs) { return add(Node{std::move(op), std::move(inputs), sources_}); }
+  Value add(Node node);
+  /// The nodes that the current rule adds also come from the sources of `value`.
+  void absorb(Value value);
+  /// The new value for one of the old graph. It must be from an earlier node, or a constant.
+  Value moved(Value old);
+
+  /// Whether a cast that can change a value must stay.
+  bool keeps_roundings() const { return keeps_roundings_; }
+  bool is_constant(Value value) const { return is_constant_[value.node]; }
+  /// The number of the last product or row reduction that the value follows from through maps, reshapes and transposes
+  /// alone, or -1.
+  int latest_anchor(Value value) const { return latest_anchors_[value.node]; }
 
   const Graph& graph() const { return graph_; }
   const TensorType& type(Value value) const { return graph_.type(value); }
@@ -41,13 +59,19 @@ class Rewriter {
   }
 
  private:
-  Rewriter(std::span<const Rule> rules, RemovalLog& log) : rules_(rules), log_(log) {}
-  Graph rebuild(const Graph& graph) &&;
-  Value add(Node node);
+  Rewriter(const Graph& old, std::span<const Rule> rules, RemovalLog& log, bool keeps_roundings)
+      : old_(old), rules_(rules), log_(log), keeps_roundings_(keeps_roundings), first_results_(old.nodes().size()) {}
+  Graph rebuild(const Replace& replace) &&;
+  Value copy(int old_node);
   Value apply_rules(Value root);
 
+  const Graph& old_;
   std::span<const Rule> rules_;
   RemovalLog& log_;
+  bool keeps_roundings_;
+  std::vector<Value> first_results_;  // By the old node.
+  std::vector<bool> is_constant_;
+  std::vector<int> latest_anchors_;
   Graph graph_;
   std::unordered_map<std::string, Value> known_;
   std::vector<std::string> sources_;  // Of the node that is being rebuilt.

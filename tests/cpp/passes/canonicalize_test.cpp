@@ -62,6 +62,50 @@ TEST(Canonicalize, SharesEqualNodesAndDropsUnusedOnes) {
                    "%a = map(%x) TANH %y = map(%a, %a) ADD");
 }
 
+TEST(Canonicalize, TakesAPartOutOfAConcatenation) {
+  const std::string joined = "%a = map(%x) TANH %c = concat(%x, %a) axis=1 ";
+  expect_canonical(joined + "%y = slice(%c) axis=1 start=3 size=3 step=1", "%y = map(%x) TANH");
+  expect_unchanged(joined + "%y = slice(%c) axis=1 start=2 size=3 step=1");
+}
+
+TEST(Canonicalize, DropsARoundTripThroughFloatsButNotThroughIntegers) {
+  const auto through = [](const std::string& type) {
+    return "%a = map(%x) program={v0 = input f32 0; v1 = cast " + type + " v0; yield v1} " +
+           "%b = map(%a) program={v0 = input " + type + " 0; v1 = cast f32 v0; yield v1} %y = map(%b) TANH";
+  };
+  expect_canonical(through("f16"), "%y = map(%x) TANH");
+  expect_canonical(through("f64"), "%y = map(%x) TANH");
+  expect_unchanged(through("i32"));
+}
+
+TEST(Canonicalize, MovesAMapBeforeTheLayoutThatFollowsAProduct) {
+  const std::string product = "%t = transpose(%x) perm=[0, 2, 1] %p = matmul(%x, %t) result=f32 ";
+  expect_canonical(product + "%r = reshape(%p) shape=[s0, 9] %y = map(%r) TANH",
+                   product + "%a = map(%p) TANH %y = reshape(%a) shape=[s0, 9]");
+}
+
+TEST(Canonicalize, MultipliesABatchByOneMatrix) {
+  const std::string operands =
+      R"(%a = reshape(%x) shape=[s0, 12, 1] %rows = expand(%a) shape=[s0, 12, 8] %w = constant() name="" value=#2 )";
+  expect_canonical(
+      operands +
+          "%r = reshape(%w) shape=[1, 8, 8] %all = expand(%r) shape=[s0, 8, 8] %y = matmul(%rows, %all) result=f32",
+      operands + "%y = matmul(%rows, %w) result=f32");
+}
+
+TEST(Canonicalize, JoinsMapsToAReductionAndSpreadsItOverItsRows) {
+  const std::string sum = "%s = reduce(%x) program={v0 = input f32 0; v1 = row_sum v0; yield v1} ";
+  const std::string both = "program={v0 = input f32 0; v1 = row_sum v0; v2 = tanh v1; yield v2}";
+  expect_canonical(sum + "%y = map(%s) TANH", "%y = reduce(%x) " + both);
+  expect_canonical(sum + "%t = map(%s) TANH %y = expand(%t) shape=[s0, 3, 4]", "%y = map(%x) " + both);
+  expect_unchanged(sum + "%y = expand(%s) shape=[s0, 3, 5]");
+}
+
+TEST(Canonicalize, SlicesInPlaceOfGatheringPositionsThatAreInRange) {
+  expect_canonical("%i = iota() count=3 %y = gather(%x, %i) axis=2", "%y = slice(%x) axis=2 start=0 size=3 step=1");
+  expect_unchanged("%i = iota() count=s1 %y = gather(%x, %i) axis=2");
+}
+
 TEST(Canonicalize, LogsWhatItRemovesAndKeepsItsRequirements) {
   RemovalLog log;
   const Graph graph = canonicalize(graph_of(R"(

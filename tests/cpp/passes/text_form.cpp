@@ -40,6 +40,8 @@ std::vector<std::string> outline(const FusedModel& model) {
     std::string line = region.as<anchor::Product>()      ? "product"
                        : region.as<anchor::Recurrence>() ? "recurrence"
                        : region.as<anchor::PackRows>()   ? "pack"
+                       : region.as<anchor::Attention>()  ? "attention"
+                       : region.program.reduces_rows()   ? "reduce"
                        : region.as<anchor::Gather>()     ? "gather"
                        : region.program.is_identity()    ? "copy"
                                                          : "map";

@@ -1,0 +1,172 @@
+// Linear layers that share an input, such as Q, K and V, become one product with their weights side by side.
+#include "ops/ops.h"
+#include "passes/canonicalize.h"
+#include "passes/groups.h"
+#include "passes/node_kinds.h"
+#include "passes/view_chain.h"
+
+namespace fusible {
+namespace {
+
+// A product by a constant matrix, and the map after it if that has only a constant for each column, as a bias is.
+struct Layer {
+  int product = 0, result = 0;
+};
+
+class ProductMerger {
+ public:
+  explicit ProductMerger(const Graph& graph)
+      : graph_(graph),
+        is_constant_(find_constant_nodes(graph)),
+        groups_(group_nodes(graph, is_constant_)),
+        users_(graph.nodes().size()) {
+    for (const NamedValue& output : graph.outputs) users_[output.value.node].push_back(kOutput);
+    for (int i = 0; const Node& node : graph.nodes()) {
+      for (const Value input : node.inputs) users_[input.node].push_back(i);
+      ++i;
+    }
+    // Only neighbours merge, so that a block's plan does not depend on how many blocks read one tensor.
+    std::vector<std::size_t> open;
+    for (int i = 0; i < std::ssize(users_); ++i) {
+      const Op& op = node(i).op;
+      if (op.as<ops::Attention>() != nullptr || reduces_rows(op)) open.clear();
+      const auto layer = as_layer(i);
+      if (!layer) continue;
+      auto set = std::ranges::find_if(open, [&](std::size_t other) { return are_alike(sets_[other][0], *layer); });
+      if (set == open.end()) {
+        if (open.size() == kMostOpenSets) open.erase(open.begin());
+        set = open.insert(open.end(), sets_.size());
+        sets_.emplace_back();
+      }
+      sets_[*set].push_back(*layer);
+      set_of_[layer->result] = *set;
+    }
+  }
+
+  std::optional<Value> replace(Rewriter& rw, int result) {
+    const auto set = set_of_.find(result);
+    if (set == set_of_.end() || sets_[set->second].size() == 1) return std::nullopt;
+    const std::vector<Layer>& layers = sets_[set->second];
+    if (!merged_.contains(set->second)) merged_[set->second] = merge(rw, layers);
+    Dim start = 0;
+    for (auto layer = layers.begin(); layer->result != result; ++layer) start = start + columns(*layer);
+    const TensorType& type = graph_.type({result});
+    return rw.add(ops::Slice{type.rank() - 1, start, type.shape.back()}, {merged_[set->second]});
+  }
+
+ private:
+  static constexpr int kOutput = -1;
+  static constexpr std::size_t kMostOpenSets = 8;
+
+  const Node& node(int number) const { return graph_.nodes()[number]; }
+  const Dim& columns(const Layer& layer) const { return graph_.type({layer.product}).shape.back(); }
+
+  // The constant row that `value` repeats.
+  std::optional<Value> as_row(Value value) const {
+    const ViewChain chain = ViewChain{value}.unwrapped(graph_, is_view);
+    const auto view = chain.view(graph_);
+    if (!view || !is_constant_[chain.base.node]) return std::nullopt;
+    const Axis rows = merge_axes(std::span(view->axes).first(view->rank() - 1));
+    const bool is_row = single_stride(rows) == 0 && view->offset == 0 &&
+                        view->axes.back() == merge_axes(View::dense(graph_.type(chain.base).shape).axes);
+    return is_row ? std::optional(chain.base) : std::nullopt;
+  }
+
+  // Whether all that reads the node, through any layouts, takes it from wherever it lies.
+  bool is_read_in_place(int number) const {
+    for (std::vector<int> pending = users_[number]; !pending.empty();) {
+      const int user = pending.back();
+      pending.pop_back();
+      if (user == kOutput || node(user).op.as<ops::Concat>() != nullptr ||
+          node(user).op.as<ops::Recurrence>() != nullptr)
+        return false;
+      if (is_view(node(user).op)) pending.insert(pending.end(), users_[user].begin(), users_[user].end());
+    }
+    return true;
+  }
+
+  std::optional<Layer> as_layer(int product) const {
+    const Node& matmul = node(product);
+    if (matmul.op.as<ops::MatMul>() == nullptr || is_constant_[product] || !is_constant_[matmul.inputs[1].node] ||
+        graph_.type(matmul.inputs[1]).rank() != 2) {
+      return std::nullopt;
+    }
+    Layer layer{product, product};
+    if (const int user = users_[product].empty() ? kOutput : users_[product][0];
+        users_[product].size() == 1 && user != kOutput) {
+      const auto* map = node(user).op.as<ops::Map>();
+      const auto suits = [&](Value input) { return input.node == product || as_row(input); };
+      if (map != nullptr && node(user).types.size() == 1 && !map->program.reduces_rows() &&
+          std::ranges::all_of(node(user).inputs, suits)) {
+        layer.result = user;
+      }
+    }
+    const bool is_stored = !groups_[layer.result].empty();
+    return is_stored && is_read_in_place(layer.result) ? std::optional(layer) : std::nullopt;
+  }
+
+  bool are_alike(const Layer& a, const Layer& b) const {
+    if (node(a.product).inputs[0] != node(b.product).inputs[0] ||
+        graph_.type({a.product}).dtype != graph_.type({b.product}).dtype)
+      return false;
+    const Program* first = program_of(node(a.result).op);
+    const Program* second = program_of(node(b.result).op);
+    if (first == nullptr || second == nullptr) return first == second;
+    return *first == *second && std::ranges::equal(node(a.result).inputs, node(b.result).inputs, [&](Value x, Value y) {
+      return (x.node == a.product) == (y.node == b.product);
+    });
+  }
+
+  Value merge(Rewriter& rw, const std::vector<Layer>& layers) const {
+    const auto like = [&](int Layer::* part, std::vector<Value> inputs) {
+      Node merged{node(layers[0].*part).op, std::move(inputs)};
+      for (const Layer& layer : layers)
+        std::ranges::copy(node(layer.*part).sources, std::back_inserter(merged.sources));
+      return rw.add(std::move(merged));
+    };
+    // Each column's weights stay contiguous, as kernels read them.
+    const ops::Transpose turn{{1, 0}};
+    std::vector<Value> parts;
+    for (const Layer& layer : layers) parts.push_back(rw.add(turn, {rw.moved(node(layer.product).inputs[1])}));
+    const Value weights = rw.add(turn, {rw.add(ops::Concat{0}, parts)});
+    const Value product = like(&Layer::product, {rw.moved(node(layers[0].product).inputs[0]), weights});
+    if (layers[0].result == layers[0].product) return product;
+
+    const Dims shape = rw.type(product).shape;
+    std::vector<Value> inputs = node(layers[0].result).inputs;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].node == layers[0].product) {
+        inputs[i] = product;
+        continue;
+      }
+      parts.clear();
+      for (const Layer& layer : layers) {
+        Dims row(shape.size(), 1);
+        row.back() = columns(layer);
+        const Value base = ViewChain{node(layer.result).inputs[i]}.unwrapped(graph_, is_view).base;
+        parts.push_back(rw.add(ops::Reshape{row}, {rw.moved(base)}));
+      }
+      inputs[i] = rw.add(ops::Expand{shape}, {rw.add(ops::Concat{std::ssize(shape) - 1}, parts)});
+    }
+    return like(&Layer::result, inputs);
+  }
+
+  const Graph& graph_;
+  const std::vector<bool> is_constant_;
+  const std::vector<std::vector<int>> groups_;
+  std::vector<std::vector<int>> users_;
+  std::vector<std::vector<Layer>> sets_;
+  // By a layer's result, and by a set's number.
+  std::map<int, std::size_t> set_of_;
+  std::map<std::size_t, Value> merged_;
+};
+
+}  // namespace
+
+Graph merge_products(const Graph& graph, RemovalLog& log) {
+  ProductMerger merger(graph);
+  return Rewriter::run(graph, layout_rules(), log, /*keeps_roundings=*/true,
+                       [&](Rewriter& rw, int node) { return merger.replace(rw, node); });
+}
+
+}  // namespace fusible
