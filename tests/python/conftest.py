@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 import fusible
+from models import STRICT_TOLERANCE, assert_close, make_model, run_onnxruntime, save
 
 
 def pytest_addoption(parser):
@@ -33,3 +35,23 @@ def _environment(request, tmp_path_factory):
         if target:
             patch.setattr(fusible, "compile", compile_for_target)
         yield
+
+
+@pytest.fixture
+def judge(tmp_path, device):
+    """Checks a model's values in each call, by default against ONNX Runtime, and returns its steps on an H100."""
+
+    def check(nodes, *calls, expected=None, **options):
+        model = make_model(nodes, calls[0], opset=23, **options)
+        path = save(model, tmp_path)
+        engine = fusible.compile(path, device=device)
+        for inputs in calls:
+            right = expected or run_onnxruntime(model, inputs)
+            is_exact = all(value.dtype != np.float16 for value in right.values())
+            tolerance = 10 * STRICT_TOLERANCE if is_exact else None
+            assert_close(fusible.reference(path, inputs), right, tolerance)
+            assert_close(engine.run(inputs), right, tolerance if device == "cpu" else None)
+        shapes = {name: value.shape for name, value in calls[0].items()}
+        return fusible.explain(path, target="h100", shapes=shapes).to_dict()["steps"]
+
+    return check

@@ -153,11 +153,39 @@ class RandomGraph:
             self.node("GRU", [x, *weights], result, hidden_size=3, direction="bidirectional")
 
 
+class RandomGraphWithRows(RandomGraph):
+    """Also has what becomes a row program or an attention."""
+
+    def add_reduction(self, x, shape, _):
+        axes = self.random.sample(range(len(shape)), self.random.randint(1, min(2, len(shape))))
+        op = self.random.choice(["ReduceMean", "ReduceMax", "ReduceMin"])
+        keeps = len(axes) == len(shape) or self.random.random() < 0.7
+        result = [static(1) if axis in axes else size for axis, size in enumerate(shape) if keeps or axis not in axes]
+        reduced = self.node(op, [x, self.constant(axes)], result, keepdims=int(keeps))
+        if keeps and self.random.random() < 0.7:
+            other = self.pick(lambda other: other == shape)
+            self.node("Add", [other, self.node("Tanh", [reduced])], shape)
+
+    def add_softmax(self, x, shape, axis):
+        self.node("Softmax", [x], shape, axis=axis)
+
+    def add_attention(self, x, shape, _):
+        if len(shape) > 1 and max(shape[-2]) < 50:
+            k = self.pick(lambda other: len(other) == len(shape) and other[:-2] + other[-1:] == shape[:-2] + shape[-1:])
+            v = self.pick(lambda other: other[:-1] == self.shapes[k][:-1])
+            turned = self.node("Transpose", [k], perm=[*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
+            square = [*shape[:-1], self.shapes[k][-2]]
+            scores = self.node("Tanh", [self.node("MatMul", [x, turned])], square)
+            scores = self.node("Add", [scores, self.pick(lambda other: other == square[-len(other) :])])
+            self.node("MatMul", [self.node("Softmax", [scores]), v], [*shape[:-1], self.shapes[v][-1]])
+
+
 @pytest.mark.parametrize("seed", range(300))
-def test_random_graph(tmp_path, device, seed):
+@pytest.mark.parametrize("kind", [RandomGraph, RandomGraphWithRows])
+def test_random_graph(tmp_path, device, kind, seed):
     if device != "cpu" and seed >= 12:
         pytest.skip("a GPU compiles each graph's kernels, so it runs only a few")
-    graph = RandomGraph(seed)
+    graph = kind(seed)
     model = graph.model()
     path = save(model, tmp_path)
     engine = fusible.compile(path, device=device)
