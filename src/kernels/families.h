@@ -6,10 +6,12 @@
 namespace fusible::families {
 
 const Family& pointwise();
+const Family& row_program();
 const Family& pack_rows();
 const Family& wgmma_product();
 const Family& mma_product();
 const Family& library_product();
+const Family& mma_attention();
 const Family& cluster_recurrence();
 const Family& grid_recurrence();
 const Family& streamed_recurrence();

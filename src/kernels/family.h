@@ -29,7 +29,7 @@ class Family {
   virtual ~Family() = default;
 
   virtual std::string_view name() const = 0;
-  virtual bool serves(const Anchor& anchor) const = 0;
+  virtual bool serves(const Region& region) const = 0;
   virtual bool is_library() const { return false; }
   /// Why it cannot run a region that it serves, in words for the user.
   virtual std::optional<std::string> refusal(const Region& /*region*/, const Target& /*target*/) const { return {}; }

@@ -38,7 +38,7 @@ std::vector<Ranked> rank_tactics(const Problem& problem, std::vector<std::string
   if (!problem.target.is_gpu()) return {{{"cpu"}}};
   std::vector<Ranked> ranked;
   for (const Family* family : all_families()) {
-    if (!family->serves(problem.region.anchor)) continue;
+    if (!family->serves(problem.region)) continue;
     if (const auto reason = family->refusal(problem.region, problem.target)) {
       notes.push_back(fmt::format("not {}: {}", family->name(), *reason));
       continue;

@@ -39,6 +39,15 @@ __forceinline__ Fragment interleave(uint4 top, uint4 bottom) {
   return {{top.x, bottom.x, top.y, bottom.y}, {top.z, bottom.z, top.w, bottom.w}};
 }
 
+// Four 8 x 8 matrices of 16-bit elements. Each lane gives the address of one row.
+__forceinline__ uint4 load_transposed(unsigned address) {
+  uint4 words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(address));
+  return words;
+}
+
 #define FUSIBLE_MMA(shape, type)                                             \
   asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

@@ -112,6 +112,9 @@ std::string Source::print(const Program& program, const std::function<std::strin
         return print(instruction.literal, instruction.dtype);
       case Opcode::kCast:
         return fmt::format("widen(convert<{}>(v{}))", stored_type(instruction.dtype), operands[0]);
+      case Opcode::kRowSum:
+      case Opcode::kRowMax:
+        return fmt::format("row.total{}", &instruction - program.instructions().data());
       default:
         return fmt::format("op::{}(v{})", name_of(instruction.opcode), fmt::join(operands, ", v"));
     }
@@ -158,48 +161,6 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
                   fmt::arg("constant", access.is_constant), fmt::arg("wanted", access.buffer >= 0),
                   fmt::arg("scale", access.scale), fmt::arg("parameters", parameters), fmt::arg("offset", offset),
                   fmt::arg("column", print_offset(axes.empty() ? Axis{} : axes.back(), "i"))));
-}
-
-void Source::define_epilogue(DType anchor_type) {
-  const auto for_each = [&](std::string_view role, const std::vector<Access>& accesses, std::string_view pattern) {
-    std::string text;
-    for (std::size_t i = 0; i < accesses.size(); ++i) {
-      text += fmt::format(fmt::runtime(pattern), fmt::arg("type", fmt::format("{}<{}>", role, i)),
-                          fmt::arg("name", fmt::format("{}{}", role, i)));
-    }
-    return text;
-  };
-  const auto for_all = [&](std::string_view pattern) {
-    return for_each("Load", region_.loads, pattern) + for_each("Store", region_.stores, pattern);
-  };
-  const int first_load = region_.first_load_input();
-  const std::string program = print(
-      region_.program, [&](int i) { return i < first_load ? "anchor[i]" : fmt::format("Load{}[i]", i - first_load); },
-      [](int i) { return fmt::format("Store{}[i]", i); });
-  const bool has_rows = region_.domain.size() == 3;
-  add(fmt::format(
-      R"(using AnchorValue = {anchor};
-struct Row {{
-{offsets}  Row() = default;
-  __forceinline__ Row(const Arguments& a, Index batch, Index row) {{
-{locate}  }}
-}};
-template <int Count> struct Epilogue {{
-{loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, Index column) {{
-{loads}  }}
-  __forceinline__ void finish(const Arguments& a, const Row& row, Index column, const AnchorValue (&anchor)[Count]) const {{
-{results}#pragma unroll
-  for (int i = 0; i < Count; ++i) {{
-{program}  }}
-{stores}  }}
-}};)",
-      fmt::arg("anchor", value_type(anchor_type)), fmt::arg("offsets", for_all("  Index {name} = 0;\n")),
-      fmt::arg("locate", has_rows ? for_all("    {name} = {type}::offset(a, batch, row, 0);\n") : ""),
-      fmt::arg("loaded", for_each("Load", region_.loads, "  Value<{type}> {name}[Count];\n")),
-      fmt::arg("loads", for_each("Load", region_.loads, "    load<{type}>(a, row.{name}, column, {name});\n")),
-      fmt::arg("results", for_each("Store", region_.stores, "    Value<{type}> {name}[Count];\n")),
-      fmt::arg("program", program),
-      fmt::arg("stores", for_each("Store", region_.stores, "    store<{type}>(a, row.{name}, column, {name});\n"))));
 }
 
 GeneratedKernel Source::finish(GeneratedKernel kernel) const {

@@ -25,8 +25,6 @@ class Source {
   void define_size(std::string_view name, const Dim& size);
   /// Includes common/operand.cuh.
   void define_operand(Operand operand);
-  /// `Row` and `Epilogue`, which run the program of a region whose views have one axis or three.
-  void define_epilogue(DType anchor_type);
 
   /// An expression in the arguments `a`.
   std::string print(const Dim& size);

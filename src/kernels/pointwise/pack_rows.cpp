@@ -19,7 +19,7 @@ int lanes_for(const Dim& row_size) {
 class PackRows final : public Family {
  public:
   std::string_view name() const override { return "pack_rows"; }
-  bool serves(const Anchor& anchor) const override { return std::holds_alternative<anchor::PackRows>(anchor); }
+  bool serves(const Region& region) const override { return region.as<anchor::PackRows>() != nullptr; }
 
   double predict_us(const Problem& problem, const Tactic& /*tactic*/) const override {
     return kMemoryLatencyUs + count_work(problem).memory_us;

@@ -7,7 +7,7 @@ __forceinline__ void compute(const Arguments& a, Index first) {
   Epilogue<Count> epilogue;
   epilogue.fetch(a, row, first);
   AnchorValue values[Count];
-  read_anchor(a, first, values);
+  read_anchor(a, 0, first, values);
   epilogue.finish(a, row, first, values);
 }
 

@@ -22,7 +22,7 @@ std::optional<LibraryProduct::Matrix> as_matrix(const Access& access) {
 class Library final : public Family {
  public:
   std::string_view name() const override { return "cublaslt"; }
-  bool serves(const Anchor& anchor) const override { return std::holds_alternative<anchor::Product>(anchor); }
+  bool serves(const Region& region) const override { return region.as<anchor::Product>() != nullptr; }
   bool is_library() const override { return true; }
 
   std::optional<std::string> refusal(const Region& region, const Target& /*target*/) const override {

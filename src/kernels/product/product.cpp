@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/common/epilogue.h"
 #include "kernels/families.h"
 #include "kernels/product/main_loop.h"
 #include "kernels/work.h"
@@ -30,7 +31,7 @@ class GeneratedProduct final : public Family {
   explicit GeneratedProduct(bool uses_wgmma) : uses_wgmma_(uses_wgmma) {}
 
   std::string_view name() const override { return uses_wgmma_ ? "wgmma" : "mma"; }
-  bool serves(const Anchor& anchor) const override { return std::holds_alternative<anchor::Product>(anchor); }
+  bool serves(const Region& region) const override { return region.as<anchor::Product>() != nullptr; }
 
   std::optional<std::string> refusal(const Region& region, const Target& target) const override {
     if (!uses_wgmma_) return std::nullopt;
@@ -84,7 +85,7 @@ class GeneratedProduct final : public Family {
     const MainLoop loop = loop_for(region, tactic);
     Source source(region, target);
     source.define_operand(loop.operand);
-    source.define_epilogue(DType::kF32);
+    source.add(write_epilogue(region, DType::kF32));
     source.define("kVector", std::gcd<int64_t>(4, region.domain[2].known_divisor()));
     source.define_size("batch_count", region.domain[0]);
     source.define_size("row_count", region.domain[1]);

@@ -85,9 +85,7 @@ struct Exchange {
     const unsigned address = slot_address() + read_offset + tile * kTileBytes + index * 8 * kChunkBytes;
     uint4 b;
     if constexpr (kOperandBytes == 2) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(b.x), "=r"(b.y), "=r"(b.z), "=r"(b.w)
-                   : "r"(address));
+      b = load_transposed(address);
     } else {
       asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(b.x), "=r"(b.y), "=r"(b.z), "=r"(b.w)

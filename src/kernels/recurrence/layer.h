@@ -38,7 +38,7 @@ struct Layer {
 
 class RecurrentFamily : public Family {
  public:
-  bool serves(const Anchor& anchor) const override { return std::holds_alternative<anchor::Recurrence>(anchor); }
+  bool serves(const Region& region) const override { return region.as<anchor::Recurrence>() != nullptr; }
 };
 
 }  // namespace fusible
