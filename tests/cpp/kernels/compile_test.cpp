@@ -21,6 +21,8 @@ const std::vector<ModelSpec> kForEveryTarget = {
     {"gru256", LayerSpec{.kind = CellKind::kGru, .hidden = 256, .directions = 2, .batch = 16, .steps = 200}},
     {"lstm1024", LayerSpec{.hidden = 1024, .batch = 64, .steps = 256}},
     {"lstm2048", LayerSpec{.hidden = 2048, .batch = 512, .steps = 20}},
+    {"rows", RowsSpec{4096, 768, DType::kF16}},
+    {"attention", AttentionSpec{512, 512, 64, 64, DType::kF16, true, true}},
     {"gather", GatherSpec{256, 64}},
 };
 
@@ -36,6 +38,9 @@ const std::vector<ModelSpec> kForTheH100 = {
                             .has_states = true,
                             .has_lengths = true,
                             .resets_before = true}},
+    {"rows_across", RowsSpec{.rows = 100, .columns = 777, .across = true}},
+    {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
+    {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
     {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},
 };
 

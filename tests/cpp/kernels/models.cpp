@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/attention.h"
 #include "ops/formulas.h"
 #include "ops/map.h"
 
@@ -72,6 +73,46 @@ void ModelTest::add(const GatherSpec& spec) {
   const Value rows = b_->gather(constant(random(DType::kF32, {spec.rows, spec.width})),
                                 input(cpu::tensor_of(DType::kI64, {37}, indices), {Dim::symbol(0)}), 0);
   output(b_->map({rows}, [](auto in) { return formulas::gelu(in[0]); }));
+}
+
+void ModelTest::add(const RowsSpec& spec) {
+  const Shape shape = spec.across ? Shape{spec.columns, spec.rows} : Shape{spec.rows, spec.columns};
+  const Shape axes{spec.across ? 0 : 1};
+  const auto tensor = [&] { return input(random(spec.dtype, shape), {Dim::symbol(0), shape[1]}); };
+  const Value x = tensor();
+  output(b_->map_rows({x, tensor()}, axes, [&](auto in) {
+    const Expr sum = in[0].widen() + in[1].widen();
+    const Expr centred = sum - row_mean(sum);
+    const Expr normed = centred / sqrt(row_mean(centred * centred) + 1e-5);
+    const Expr weight = exp(normed - row_max(normed));
+    return (weight / row_sum(weight) * 100).cast(spec.dtype);
+  }));
+  output(b_->reduce({x}, axes, false, [&](auto in) { return row_max(in[0].widen()).cast(spec.dtype); }));
+}
+
+void ModelTest::add(const AttentionSpec& spec) {
+  constexpr int64_t kBatch = 3, kHeads = 4;
+  const Dim queries = Dim::symbol(0);
+  const Dim keys = Dim::symbol(1);
+  const auto heads = [&](int64_t tokens, const Dim& dynamic, int64_t count, int64_t size) {
+    const Value packed = input(random(spec.dtype, {kBatch, tokens, count, 1, size}), {kBatch, dynamic, count, 1, size});
+    const Value repeated = b_->broadcast_to(packed, {kBatch, dynamic, count, kHeads / count, size});
+    return b_->transpose(b_->reshape(repeated, {kBatch, dynamic, kHeads, size}), {0, 2, 1, 3});
+  };
+  std::vector inputs{heads(spec.queries, queries, kHeads, spec.depth), heads(spec.keys, keys, kHeads / 2, spec.depth),
+                     heads(spec.keys, keys, kHeads / 2, spec.values)};
+  Program program;
+  Expr score = Expr(program, program.input(0, DType::kF32)) * (4 / std::sqrt(static_cast<double>(spec.depth)));
+  if (spec.has_mask) {
+    std::vector<Scalar> seen;
+    for (int64_t i = 0; i < kBatch * spec.keys; ++i) seen.emplace_back(int64_t{i >= spec.keys && i % 7 != 0 ? 1 : 0});
+    const Value mask = input(cpu::tensor_of(DType::kBool, {kBatch, 1, 1, spec.keys}, seen), {kBatch, 1, 1, keys});
+    inputs.push_back(b_->broadcast_to(mask, {kBatch, kHeads, queries, keys}));
+    score = select(Expr(program, program.input(1, DType::kBool)), score, -std::numeric_limits<double>::infinity());
+  }
+  const ops::Attention attention{Expr::finish({&score, 1}), spec.is_causal ? Dims{keys - queries} : Dims{}, true,
+                                 spec.dtype};
+  output(b_->transpose(b_->add(attention, inputs), {0, 2, 1, 3}));
 }
 
 void ModelTest::add(const OpcodesSpec& spec) {

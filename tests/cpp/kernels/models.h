@@ -26,6 +26,20 @@ struct GatherSpec {
   int64_t rows = 0, width = 0;
 };
 
+/// A residual, a norm and a softmax in one program, and the rows' peaks. `across` reduces the first axis.
+struct RowsSpec {
+  int64_t rows = 0, columns = 0;
+  DType dtype = DType::kF32;
+  bool across = false;
+};
+
+/// Over packed projections, with two query heads for each key head. The mask hides all keys of one sequence.
+struct AttentionSpec {
+  int64_t queries = 0, keys = 0, depth = 0, values = 0;
+  DType dtype = DType::kF16;
+  bool is_causal = false, has_mask = false;
+};
+
 /// One program with every opcode that the type has, and a cast to every type.
 struct OpcodesSpec {
   DType dtype = DType::kF32;
@@ -33,7 +47,7 @@ struct OpcodesSpec {
 
 struct ModelSpec {
   std::string name;
-  std::variant<LayerSpec, ProductSpec, GatherSpec, OpcodesSpec> shape;
+  std::variant<LayerSpec, ProductSpec, GatherSpec, RowsSpec, AttentionSpec, OpcodesSpec> shape;
   Precision precision = Precision::kAuto;
 
   friend std::ostream& operator<<(std::ostream& out, const ModelSpec& spec) { return out << spec.name; }
@@ -52,6 +66,8 @@ class ModelTest : public cpu::GraphTest {
   void add(const LayerSpec& spec);
   void add(const ProductSpec& spec);
   void add(const GatherSpec& spec);
+  void add(const RowsSpec& spec);
+  void add(const AttentionSpec& spec);
   void add(const OpcodesSpec& spec);
 };
 
