@@ -11,6 +11,7 @@ const Family& pack_rows();
 const Family& wgmma_product();
 const Family& mma_product();
 const Family& library_product();
+const Family& wgmma_attention();
 const Family& mma_attention();
 const Family& cluster_recurrence();
 const Family& grid_recurrence();

@@ -72,6 +72,13 @@ __forceinline__ float tanh(float a) {
   return a;
 }
 
+// The polynomial's own error is 2e-5, far below the fast tanh's.
+__forceinline__ float erf(float a) {
+  if constexpr (!kFastTanh) return erf<float>(a);
+  const float square = fminf(a * a, 12.0f);
+  return tanh(a * fmaf(fmaf(fmaf(-1.9005725e-4f, square, -9.038902e-4f), square, 0.10310831f), square, 1.1283583f));
+}
+
 // Not built on the fast tanh: near 1, that error would change how fast a cell forgets.
 __forceinline__ float sigmoid(float a) {
   if constexpr (kExact) return sigmoid<float>(a);

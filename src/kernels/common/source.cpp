@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cctype>
@@ -164,7 +165,9 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
 }
 
 GeneratedKernel Source::finish(GeneratedKernel kernel) const {
-  const bool rounds_results = region_.as<anchor::Recurrence>() != nullptr && !region_.exact;
+  const bool stores_halves =
+      std::ranges::all_of(region_.stores, [](const Access& store) { return is_half(store.dtype); });
+  const bool rounds_results = !region_.exact && (stores_halves || region_.as<anchor::Recurrence>() != nullptr);
   kernel.source = fmt::format(
       "constexpr int kAccesses = {}, kSymbols = {};\nconstexpr bool kOverlaps = {}, kExact = {}, kFastTanh = {};\n",
       region_.accesses().size(), symbols_, overlaps_, region_.exact, rounds_results);

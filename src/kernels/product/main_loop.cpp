@@ -1,7 +1,5 @@
 #include "kernels/product/main_loop.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -13,32 +11,7 @@ namespace {
 constexpr int kStageRowBytes = 128;
 constexpr int kBarrierBytes = 256;
 
-// The instruction lists each register, so it cannot be a template.
-std::string write_wgmma(int columns, Operand operand) {
-  std::vector<std::string> registers;
-  std::vector<std::string> constraints;
-  for (int i = 0; i < columns / 2; ++i) {
-    registers.push_back(fmt::format("%{}", i));
-    constraints.push_back(fmt::format(R"("+f"(sums[{}][{}]))", i / 4, i % 4));
-  }
-  return fmt::format(R"(__forceinline__ void wgmma(float (&sums)[{tiles}][4], Bits64 a, Bits64 b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{type}.{type} {{{registers}}}, %{a}, %{b}, 1, 1, 1, 0, 0;"
-               : {constraints} : "l"(a), "l"(b));
-}})",
-                     fmt::arg("tiles", columns / 8), fmt::arg("columns", columns),
-                     fmt::arg("type", operand == Operand::kFp16 ? "f16" : "bf16"),
-                     fmt::arg("registers", fmt::format("{}", fmt::join(registers, ", "))), fmt::arg("a", columns / 2),
-                     fmt::arg("b", columns / 2 + 1),
-                     fmt::arg("constraints", fmt::format("{}", fmt::join(constraints, ", "))));
-}
-
 }  // namespace
-
-std::optional<std::string> wgmma_refusal(const Target& target, Operand operand) {
-  if (!target.has_wgmma()) return fmt::format("wgmma needs sm_90, and the target is sm_{}", target.sm);
-  if (!is_half(storage_of(operand))) return fmt::format("it takes 16-bit operands, and these are {}", name_of(operand));
-  return std::nullopt;
-}
 
 int MainLoop::stages(const Target& target) const {
   // The `mma.sync` loop lends its stages to the epilogue.
@@ -68,10 +41,14 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kTileN", tile_n);
   source.define("kParts", parts);
   source.define("kStages", stages(target));
+  source.define("kTakesTurns", takes_turns ? 1 : 0);
   source.define("kHeldBlocks", held_blocks);
   source.define("kShared", static_cast<int>(shared));
   source.include("product/tile.cuh");
-  if (uses_wgmma) source.add(write_wgmma(tile_n, operand));
+  if (uses_wgmma) {
+    source.include("common/wgmma.cuh");
+    source.add(write_wgmma(tile_n, operand, FirstOperand::kShared));
+  }
   source.include(uses_wgmma ? "product/wgmma_loop.cuh" : "product/mma_loop.cuh");
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/source.h"
+#include "kernels/common/wgmma.h"
 
 namespace fusible {
 
@@ -13,12 +14,14 @@ struct MainLoop {
   int parts = 1;
   /// Shared memory that the epilogue needs.
   int spare_bytes = 0;
-  /// Stages' worth of B that stay in shared memory; see tile.cuh. For `wgmma`, with tiles of 64 rows.
+  /// Whether two warpgroups take turns at tiles of 64 rows. For `wgmma`.
+  bool takes_turns = false;
+  /// Stages' worth of B that stay in shared memory; see tile.cuh. It needs `takes_turns`.
   int held_blocks = 0;
   /// The operand that the two blocks of a cluster have in common. For `wgmma`.
   enum class Shared : std::uint8_t { kNone, kA, kB } shared = Shared::kNone;
 
-  int summing_warps() const { return uses_wgmma && held_blocks == 0 ? tile_m / 16 : 8; }
+  int summing_warps() const { return uses_wgmma && !takes_turns ? tile_m / 16 : 8; }
   int threads() const { return 32 * summing_warps() + (uses_wgmma ? 128 : 0); }
   int cluster() const { return shared == Shared::kNone ? 1 : 2; }
   /// The rows that one copy takes.
@@ -33,8 +36,5 @@ struct MainLoop {
   double predict_clocks(const Target& target, double depth, double blocks) const;
   void define(Source& source, const Target& target) const;
 };
-
-/// Why `wgmma` cannot be used.
-std::optional<std::string> wgmma_refusal(const Target& target, Operand operand);
 
 }  // namespace fusible

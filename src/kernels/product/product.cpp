@@ -26,6 +26,24 @@ TensorMap map_operand(const Region& region, int side, int box_rows) {
           .box_rows = box_rows};
 }
 
+int64_t prefetched_bytes(const Access& b, const Target& target) {
+  const Dim depth = size_of(b.view.axes[2]);
+  const Dim rows = size_of(b.view.axes[1]);
+  if (!b.is_constant || !b.view.is_static() || rows == 0 || depth == 0) return 0;
+  const int64_t bytes =
+      ((rows - 1) * single_stride(b.view.axes[1]).value() + depth).value() * static_cast<int64_t>(size_of(b.dtype));
+  return static_cast<double>(bytes) <= target.l2_bytes / 4 ? bytes : 0;
+}
+
+double count_instructions(const Program& program) {
+  double count = 0;
+  for (const Instruction& instruction : program.instructions()) {
+    const bool is_function = instruction.opcode >= Opcode::kSqrt && instruction.opcode <= Opcode::kSoftplus;
+    if (instruction.opcode > Opcode::kConstant) count += is_function ? 8 : 1;
+  }
+  return count;
+}
+
 class GeneratedProduct final : public Family {
  public:
   explicit GeneratedProduct(bool uses_wgmma) : uses_wgmma_(uses_wgmma) {}
@@ -56,6 +74,11 @@ class GeneratedProduct final : public Family {
                             (n > 64 && problem.count(region.domain[2]) <= n / 2);
         if (exists && !wastes) all.push_back({{"m", m}, {"n", n}});
         if (m == 64 && !wastes && can_hold(problem, n)) all.push_back({{"m", m}, {"n", n}, {"hold", 1}});
+        // Pairs of blocks that share B pay only where L2 is busy.
+        const bool is_large =
+            uses_wgmma_ && n >= 128 && problem.count(depth_of(region)) >= 4 * kBlockDepth &&
+            problem.count(tile_count(region, {.tile_m = m, .tile_n = n})) > problem.target.multiprocessors / 2;
+        if (is_large && !wastes) all.push_back({{"m", m}, {"n", n}, {"pair", 1}});
       }
     }
     return all;
@@ -72,10 +95,12 @@ class GeneratedProduct final : public Family {
     const double blocks = std::max(problem.at(block_count(problem.region, loop, target)), 1.0);
     const double resident = std::min<double>(blocks, target.multiprocessors);
     const double multiply = loop.predict_clocks(target, problem.at(depth_of(problem.region)), resident);
-    const double finish = stored_bytes / kStoredBytesPerClock * 128 / loop.tile_m + (uses_wgmma_ ? 300 : 1200);
+    const double arithmetic = loop.tile_m * loop.tile_n * count_instructions(problem.region.program) / 128;
+    const double finish =
+        (stored_bytes / kStoredBytesPerClock + arithmetic) * 128 / loop.tile_m + (uses_wgmma_ ? 300 : 1200);
     const double rounds = std::ceil(tiles / resident);
     // Warpgroups that take turns hide one's epilogue behind the other's product.
-    const double each_further = loop.held_blocks > 0 ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
+    const double each_further = loop.takes_turns ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
     const double busy_us = (multiply + finish + (rounds - 1) * each_further) / target.clocks_per_us;
     const double memory_us = count_work(problem).memory_us;
     return kStartUs + std::max(busy_us, memory_us) + 0.15 * std::min(busy_us, memory_us);
@@ -87,6 +112,7 @@ class GeneratedProduct final : public Family {
     source.define_operand(loop.operand);
     source.add(write_epilogue(region, DType::kF32));
     source.define("kVector", std::gcd<int64_t>(4, region.domain[2].known_divisor()));
+    source.define("kPrefetchedBytes", prefetched_bytes(region.operands[1], target));
     source.define_size("batch_count", region.domain[0]);
     source.define_size("row_count", region.domain[1]);
     source.define_size("column_count", region.domain[2]);
@@ -97,8 +123,9 @@ class GeneratedProduct final : public Family {
         .threads = loop.threads(),
         .blocks = block_count(region, loop, target),
         .shared_bytes = loop.shared_bytes(target),
+        .cluster = loop.cluster(),
         .counted = {region.domain[1], region.domain[2], 4 * depth_of(region), tile_count(region, loop)}};
-    if (uses_wgmma_) kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.tile_n)};
+    if (uses_wgmma_) kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.b_box())};
     return source.finish(std::move(kernel));
   }
 
@@ -110,6 +137,8 @@ class GeneratedProduct final : public Family {
                   .tile_n = tactic["n"]};
     if (tactic.settings.contains("hold"))
       loop.held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), kBlockDepth));
+    if (tactic.settings.contains("pair")) loop.shared = MainLoop::Shared::kB;
+    loop.takes_turns = loop.held_blocks > 0 || (loop.tile_m == 64 && loop.cluster() > 1);
     loop.spare_bytes = loop.summing_warps() * kSlabBytes;
     return loop;
   }
@@ -126,12 +155,13 @@ class GeneratedProduct final : public Family {
 
   static Dim block_count(const Region& region, const MainLoop& loop, const Target& target) {
     if (!loop.uses_wgmma) return tile_count(region, loop);
-    const int64_t multiple = loop.held_blocks > 0 ? ceil_div(region.domain[2].value(), loop.tile_n) : 1;
+    const int64_t multiple = loop.held_blocks > 0 ? ceil_div(region.domain[2].value(), loop.tile_n) : loop.cluster();
     return min(tile_count(region, loop), target.multiprocessors / multiple * multiple);
   }
 
   static Dim tile_count(const Region& region, const MainLoop& loop) {
-    return region.domain[0] * ceil_div(region.domain[1], loop.tile_m) * ceil_div(region.domain[2], loop.tile_n);
+    return region.domain[0] * loop.cluster() * ceil_div(region.domain[1], loop.cluster() * loop.tile_m) *
+           ceil_div(region.domain[2], loop.tile_n);
   }
 
   bool uses_wgmma_;

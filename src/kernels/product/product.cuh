@@ -1,5 +1,6 @@
 // A product with any tile program as its epilogue, on either main loop.
-// Needs Epilogue, kVector (which divides the columns), batch_count, row_count, column_count and depth.
+// Needs Epilogue, kPrefetchedBytes, kVector (which divides the columns), batch_count, row_count, column_count and
+// depth.
 
 // A warp passes 16 x 32 sums at a time through shared memory, so that 8 lanes cover 32 adjacent columns.
 constexpr int kSlabColumns = 32;
@@ -67,12 +68,18 @@ __forceinline__ Rows rows_of(const Arguments& a, const TensorMap& map, int batch
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
+  // Small weights are cold in a real model. All threads ask for them at once, while the kernel ahead still runs.
+  for (Index byte = (Index(blockIdx.x) * kThreads + threadIdx.x) * 128; byte < kPrefetchedBytes;
+       byte += Index(gridDim.x) * kThreads * 128) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const char*>(start_of<Input<1>>(a)) + byte));
+  }
   prepare_pipeline(maps);
   run_roles([&]<class Role>(Role& role) {
     // Tiles go down a band of rows before they move right, so that what is in flight shares operands in L2.
     // With kHoldsB the grid is a multiple of `across`, and a block keeps to its columns.
     constexpr unsigned kBand = kHoldsB ? 1 : 8;
-    const unsigned down = ceil_div(row_count(a), kTileM), across = ceil_div(column_count(a), kTileN);
+    const unsigned down = kSharesB ? 2 * ceil_div(row_count(a), 2 * kTileM) : ceil_div(row_count(a), kTileM);
+    const unsigned across = ceil_div(column_count(a), kTileN);
     if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead();
     if constexpr (kHoldsB && Role::kLoads) {
       role.hold(rows_of<Input<1>>(a, maps.b, 0, column_count(a), blockIdx.x % across * kTileN));

@@ -1,4 +1,4 @@
-// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks and kShared.
+// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks, kTakesTurns and kShared.
 //
 // A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
 // places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:

@@ -1,8 +1,8 @@
 // The main loop on the copy engine and `wgmma`, for sm_90a. One thread loads; each further warpgroup multiplies 64
 // rows. Stages run on across tiles, so the next tile loads during an epilogue. Needs wgmma(), generated for kTileN.
-// With kHoldsB, two warpgroups take turns at tiles of 64 rows, so that one multiplies while the other finishes.
+// With kTakesTurns, two warpgroups take turns at tiles of 64 rows, so that one multiplies while the other finishes.
 
-constexpr int kConsumers = kHoldsB ? 2 : kTileM / 64;
+constexpr int kConsumers = kTakesTurns ? 2 : kTileM / 64;
 constexpr int kThreads = 128 * (kConsumers + 1);
 constexpr int kSumWarps = kTileM / 16;
 constexpr int kRowTiles = 1;
@@ -37,6 +37,10 @@ struct Stage {
     const unsigned lane = threadIdx.x % 32;
     if (kShared == 0 && lane == 0) empty().arrive();
     if (kShared != 0 && lane < 2) empty().arrive_in_block(lane);
+  }
+  __forceinline__ void skip(unsigned count) {
+    parity ^= (index + count) / kStages % 2;
+    index = (index + count) % kStages;
   }
   __forceinline__ void advance() {
     if (++index == kStages) index = 0, parity ^= 1;
@@ -101,56 +105,45 @@ struct Consumer {
   Stage stage;
   unsigned tiles_seen = 0;
 
-  // Rows that run along K, in the 128-byte swizzle, with 1024 bytes between groups of eight.
-  __forceinline__ static Bits64 describe(unsigned address) {
-    return (address & 0x3ffff) >> 4 | Bits64(1024 >> 4) << 32 | Bits64(1) << 62;
-  }
-
-  // Keeps the compiler from moving uses of the sums into the time when `wgmma` owns them.
-  __forceinline__ static void pin(Sums& sums) {
-#pragma unroll
-    for (int i = 0; i < kTileN / 2; ++i) asm volatile("" : "+f"(sums[0][i / 4][i % 4])::"memory");
-  }
-
   __forceinline__ bool multiply(Sums& sums, const Rows&, const Rows&, int depth) {
     const int group = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);
-    if constexpr (kHoldsB) {
+    if constexpr (kTakesTurns) {
       const unsigned tile = tiles_seen++;
       if (tile % 2 != group) {
-        for (int block = 0; block < kHeldBlocks; ++block) stage.advance();
+        stage.skip(ceil_div(depth, kBlockDepth));
         return false;
       }
       // A stage's parity would also pass for the other group's use of it.
       if (tile > 0) turn_of(group).wait((tile - 1) / 2 % 2);
     }
     Stage previous;
-    pin(sums);
+    pin(sums[0]);
 #pragma unroll 1
     for (int k = 0; k < depth; k += kBlockDepth, stage.advance()) {
       if (kHoldsB && tiles_seen <= 2) held_block_full(k / kBlockDepth).wait(0);
       stage.full().wait(stage.parity);
-      const Bits64 a = describe(stage.tiles() + (kHoldsB ? 0 : group * 64 * kStageRowBytes));
+      const Bits64 a = describe(stage.tiles() + (kTakesTurns ? 0 : group * 64 * kStageRowBytes));
       const Bits64 b = describe(kHoldsB ? held_block(k / kBlockDepth) : stage.tiles() + kTileM * kStageRowBytes);
-      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      begin_wgmma();
 #pragma unroll
       for (int i = 0; i < 4; ++i) wgmma(sums[0], a + 2 * i, b + 2 * i);
-      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+      commit_wgmma();
+      wait_for_wgmma<1>();
       if (k > 0) previous.release();
       previous = stage;
     }
-    if (kHoldsB && threadIdx.x % 32 == 0) turn_of(1 - group).arrive();
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin(sums);
+    if (kTakesTurns && threadIdx.x % 32 == 0) turn_of(1 - group).arrive();
+    wait_for_wgmma<0>();
+    pin(sums[0]);
     if (depth > 0) previous.release();
     return true;
   }
 };
 
 __forceinline__ void prepare_pipeline(const TensorMaps& maps) {
-  if (threadIdx.x < 2 * kStages + (kHoldsB ? 2 + kHeldBlocks : 0)) {
-    const int index = threadIdx.x;
-    const bool is_empty_or_turn = index < 2 * kStages ? index % 2 == 1 : index < 2 * kStages + 2;
-    barrier_at(index).init(is_empty_or_turn ? kSumWarps * (kShared != 0 ? 2 : 1) : 1);
+  if (const int index = threadIdx.x; index < 2 * kStages + (kTakesTurns ? 2 + kHeldBlocks : 0)) {
+    const bool is_empty = index < 2 * kStages && index % 2 == 1, is_turn = index / 2 == kStages;
+    barrier_at(index).init(is_empty ? kSumWarps * (kShared != 0 ? 2 : 1) : is_turn ? kSumWarps : 1);
     asm volatile("fence.proxy.async;" ::: "memory");
   }
   if (threadIdx.x == 32) asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(&maps.a), "l"(&maps.b));

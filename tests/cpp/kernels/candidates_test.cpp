@@ -46,6 +46,7 @@ const std::vector<ModelSpec> kModels = {
      LayerSpec{.kind = kRnn, .hidden = 301, .batch = 20, .steps = 18, .has_lengths = true, .uses_relu = true}},
     {"product", ProductSpec{.m = 1300, .n = 520, .k = 293}},
     {"product_tall", ProductSpec{.m = 30000, .n = 200, .k = 70, .dtype = DType::kF16}},
+    {"product_paired", ProductSpec{.m = 17000, .n = 260, .k = 260, .dtype = DType::kF16}},
     {"product_odd", ProductSpec{.batch = 3, .m = 70, .n = 131, .k = 9, .dtype = DType::kF16}},
     {"product_deep", ProductSpec{.m = 5, .n = 30, .k = 3001, .dtype = DType::kBF16}},
     {"product_strict", ProductSpec{.m = 600, .n = 300, .k = 301}, Precision::kStrict},
@@ -90,7 +91,9 @@ std::vector<Alternative> sample(const std::vector<Alternative>& ranked) {
     // Settings that switch code on make kinds of their own.
     const Tactic& tactic = alternative.steps[0].tactic;
     by_family[fmt::format("{} {} {}", tactic.family, tactic.settings.size(),
-                          tactic.settings.contains("shared") ? tactic["shared"] : 0)]
+                          tactic.settings.contains("shared") ? tactic["shared"]
+                          : tactic.settings.contains("pair") ? tactic["m"]
+                                                             : 0)]
         .push_back(alternative);
   }
   std::vector<Alternative> samples;

@@ -39,6 +39,8 @@ const std::vector<ModelSpec> kForTheH100 = {
                             .has_lengths = true,
                             .resets_before = true}},
     {"rows_across", RowsSpec{.rows = 100, .columns = 777, .across = true}},
+    {"attention_long", AttentionSpec{8192, 1024, 64, 64}},
+    {"large_product", ProductSpec{.m = 8192, .n = 1024, .k = 1024, .dtype = DType::kBF16}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
     {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
     {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},

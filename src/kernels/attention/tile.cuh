@@ -1,0 +1,38 @@
+// The sizes of attention, and its tiles in shared memory.
+// Needs kWarps, kRowTiles, kKeys, kDepth and kValues.
+
+constexpr int kThreads = 32 * kWarps;
+constexpr int kBlockQueries = 16 * kRowTiles * kWarps;
+constexpr int kKeyTiles = kKeys / 8;
+constexpr int kValueTiles = ceil_div(kValues, 16) * 2;
+constexpr int kValueBytes = kValueTiles * 8 * kOperandBytes;
+
+using Scores = float[kRowTiles][kKeyTiles][4];
+using Results = float[kRowTiles][kValueTiles][4];
+
+// A layout has kRows, kRowBytes, kBytes and offset(row, byte). Zeros fill it past the end of a row and of the tensor.
+template <class A, int Columns, class Layout>
+__forceinline__ void request_tile(const Arguments& a, char* tile, Index head, int first, int count) {
+  constexpr int kPieces = Layout::kRowBytes / 16;
+  // Where it divides evenly, a thread keeps its column, and its addresses differ by constants.
+  constexpr bool kIsEven = kThreads % kPieces == 0;
+  const auto* start = start_of<A>(a) + A::offset(a, head, 0, 0);
+#pragma unroll
+  for (int base = 0; base < Layout::kRows * kPieces; base += kThreads) {
+    const int row = kIsEven ? base / kPieces + threadIdx.x / kPieces : (base + threadIdx.x) / kPieces;
+    const int byte = (kIsEven ? threadIdx.x : base + threadIdx.x) % kPieces * 16;
+    if (base + kThreads > Layout::kRows * kPieces && row >= Layout::kRows) break;
+    const int present = first + row < count ? min(max(Columns * kOperandBytes - byte, 0), 16) : 0;
+    // An address with no bytes present is not read.
+    const char* from =
+        reinterpret_cast<const char*>(start + A::offset(a, 0, first, 0) + A::offset(a, 0, row, 0)) + byte;
+    copy_async<16>(shared_address(tile) + Layout::offset(row, byte), from, present);
+  }
+}
+
+// The sums of one product already lie as the first operand of the next: two tiles of them with 16 bits, or else one.
+__forceinline__ uint4 as_first_operand(const float (&p)[4], const float (&next)[4]) {
+  if (kOperandBytes == 4) return {operand_word(p[0]), operand_word(p[2]), operand_word(p[1]), operand_word(p[3])};
+  return {operand_word(p[0], p[1]), operand_word(p[2], p[3]), operand_word(next[0], next[1]),
+          operand_word(next[2], next[3])};
+}
