@@ -1,7 +1,6 @@
 // What a family hands to the CUDA back end. It is plain data, for any sizes.
 #pragma once
 
-#include <array>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,17 +9,20 @@
 
 namespace fusible {
 
-/// A stack of matrices that the copy engine reads in boxes of 128 bytes by `box_rows`, swizzled for `wgmma`.
+/// A tensor that the copy engine reads in boxes whose rows are 128 bytes, swizzled for `wgmma`.
 struct TensorMap {
+  struct Axis {
+    /// The stride counts elements.
+    Dim size, stride;
+    int box = 1;
+  };
   static constexpr int kScratch = -1;
   /// Its place in `Region::accesses()`, or the start of the scratch memory.
   int access = kScratch;
   DType dtype = DType::kF16;
-  /// Columns, rows and matrices.
-  std::array<Dim, 3> sizes;
-  /// Of rows and of matrices, in elements.
-  std::array<Dim, 2> strides;
-  int box_rows = 0;
+  Dim row_size;
+  /// The other axes, innermost first. There are at most four.
+  std::vector<Axis> axes;
 };
 
 /// Source that defines `kKernelName`. It takes the `Arguments` of common/arguments.cuh, and then the tensor maps.

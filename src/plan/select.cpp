@@ -48,7 +48,6 @@ std::vector<Ranked> rank_tactics(const Problem& problem, std::vector<std::string
       ranked.push_back({tactic, family->predict_us(problem, tactic)});
     }
   }
-  ensure(!ranked.empty(), "no kernel family runs a region");
   std::ranges::stable_sort(ranked, {}, &Ranked::predicted_us);
   return ranked;
 }
@@ -89,16 +88,20 @@ std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decomp
     for (Region region : regions) {
       const std::vector<Ranked> ranked = rank_tactics({region, target, sizes}, region.notes);
       if (steps.empty()) choices = ranked;
+      if (ranked.empty()) break;
       steps.push_back({std::move(region), ranked[0].tactic});
     }
+    if (steps.size() < regions.size()) continue;
     for (const Ranked& choice : choices) {
-      // A generated kernel gains nothing from running apart from its program.
-      if (steps.size() > 1 && !family_of(choice.tactic).is_library()) continue;
+      // A generated kernel gains nothing from running apart from an elementwise program.
+      if (steps.size() > 1 && !steps[1].region.program.reduces_rows() && !family_of(choice.tactic).is_library())
+        continue;
       steps[0].tactic = choice.tactic;
       Alternative& alternative = alternatives.emplace_back(Alternative{steps});
       for (const Step& step : steps) alternative.predicted_us += predict_us(step, target, sizes);
     }
   }
+  ensure(!alternatives.empty(), "no kernel family runs a region");
   std::ranges::stable_sort(alternatives, {}, &Alternative::predicted_us);
   return alternatives;
 }
@@ -107,7 +110,8 @@ std::vector<Alternative> shortlist(std::vector<Alternative> ranked) {
   const double limit = kSlowestWorthTiming * ranked[0].predicted_us;
   std::map<std::string, int> seen;
   std::erase_if(ranked, [&](const Alternative& alternative) {
-    return alternative.predicted_us > limit || ++seen[alternative.steps[0].tactic.family] > kMostOfOneFamily;
+    return alternative.predicted_us > limit ||
+           ++seen[alternative.steps[0].tactic.family + std::to_string(alternative.steps.size())] > kMostOfOneFamily;
   });
   ranked.resize(std::min(ranked.size(), kMostAlternatives));
   return ranked;

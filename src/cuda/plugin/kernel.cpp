@@ -25,22 +25,26 @@ struct BoundMap {
   BoundMap(const TensorMap& map, const Sizes& values) : access(map.access), dtype(map.dtype) {
     constexpr int kBoxBytes = 128;
     const auto element_bytes = static_cast<int64_t>(size_of(dtype));
-    for (int i = 0; i < 3; ++i) sizes[i] = map.sizes[i].evaluate(values);
-    // An axis of size 1 may have no stride, but the map needs one.
-    for (int i = 0; i < 2; ++i) strides[i] = std::max<int64_t>(map.strides[i].evaluate(values) * element_bytes, 16);
-    box = {static_cast<cuuint32_t>(kBoxBytes / element_bytes), static_cast<cuuint32_t>(map.box_rows), 1};
+    sizes.push_back(map.row_size.evaluate(values));
+    box.push_back(kBoxBytes / element_bytes);
+    for (const TensorMap::Axis& axis : map.axes) {
+      sizes.push_back(axis.size.evaluate(values));
+      // An axis of size 1 may have no stride, but the map needs one.
+      strides.push_back(std::max<int64_t>(axis.stride.evaluate(values) * element_bytes, 16));
+      box.push_back(axis.box);
+    }
   }
 
   void encode(const Addresses& addresses, CUtensorMap& encoded) {
     static auto* const encoder = find_map_encoder();
-    constexpr std::array<cuuint32_t, 3> kDense{1, 1, 1};
+    constexpr std::array<cuuint32_t, 5> kDense{1, 1, 1, 1, 1};
     void* wanted = access == TensorMap::kScratch ? addresses.scratch : addresses.accesses[access];
     // An empty tensor is never read.
     if (wanted == start || std::ranges::count(sizes, 0) > 0) return;
-    const CUresult status =
-        encoder(&encoded, dtype == DType::kF16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3,
-                wanted, sizes.data(), strides.data(), box.data(), kDense.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    const CUresult status = encoder(
+        &encoded, dtype == DType::kF16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        sizes.size(), wanted, sizes.data(), strides.data(), box.data(), kDense.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     require(status == CUDA_SUCCESS, "CUDA failed to describe a tensor to the copy engine (error {})",
             static_cast<int>(status));
     start = wanted;
@@ -48,9 +52,8 @@ struct BoundMap {
 
   int access;
   DType dtype;
-  std::array<cuuint64_t, 3> sizes{};
-  std::array<cuuint64_t, 2> strides{};
-  std::array<cuuint32_t, 3> box{};
+  std::vector<cuuint64_t> sizes, strides;
+  std::vector<cuuint32_t> box;
   void* start = nullptr;
 };
 

@@ -69,60 +69,83 @@ __forceinline__ void read(const T* from, T (&to)[Count]) {
   for (int i = 0; i < Count; ++i) to[i] = bits.elements[i];
 }
 
-// To global memory in assembly, because the compiler splits some vector stores.
-template <bool Global, int Count, class T>
-__forceinline__ void write(T* to, const T (&from)[Count]) {
+// In assembly, because the compiler splits some vector stores, and branches around one that has a condition.
+template <int Count, class T>
+__forceinline__ void write(T* to, const T (&from)[Count], bool wanted = true) {
   constexpr int kBytes = sizeof(T) * Count;
   Pack<T, Count> bits;
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    bits.elements[i] = from[i];
-    if constexpr (kBytes < 4) to[i] = from[i];
-  }
-  if constexpr (kBytes == 4) *reinterpret_cast<unsigned*>(to) = bits.one;
-  if constexpr (kBytes == 8 && !Global) *reinterpret_cast<uint2*>(to) = bits.two;
-  if constexpr (kBytes == 16 && !Global) *reinterpret_cast<uint4*>(to) = bits.four;
-  if constexpr (kBytes == 8 && Global) {
-    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(bits.two.x), "r"(bits.two.y));
-  }
-  if constexpr (kBytes == 16 && Global) {
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(bits.four.x), "r"(bits.four.y),
-                 "r"(bits.four.z), "r"(bits.four.w));
+  for (int i = 0; i < Count; ++i) bits.elements[i] = from[i];
+#define FUSIBLE_STORE(what, ...)                                                                                \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p st.global." what ";}" ::"l"(to), "r"(unsigned(wanted)), \
+               __VA_ARGS__)
+  if constexpr (kBytes == 1) FUSIBLE_STORE("b8 [%0], %2", "r"(unsigned(from[0])));
+  if constexpr (kBytes == 2) FUSIBLE_STORE("b16 [%0], %2", "h"(bits.half));
+  if constexpr (kBytes == 4) FUSIBLE_STORE("b32 [%0], %2", "r"(bits.one));
+  if constexpr (kBytes == 8) FUSIBLE_STORE("v2.b32 [%0], {%2, %3}", "r"(bits.two.x), "r"(bits.two.y));
+  if constexpr (kBytes == 16) {
+    FUSIBLE_STORE("v4.b32 [%0], {%2, %3, %4, %5}", "r"(bits.four.x), "r"(bits.four.y), "r"(bits.four.z),
+                  "r"(bits.four.w));
   }
 }
 
 template <class A, int Count>
 constexpr int kPieceOf = lesser(lesser(Count & -Count, A::kRun), A::kRepeats ? Count : 16 / sizeof(typename A::Stored));
 
+template <class A>
+__forceinline__ Value<A> value_of(typename A::Stored stored) {
+  if constexpr (A::kScale != 1)
+    return widen(stored) * (1 / A::kScale);
+  else
+    return widen(stored);
+}
+
 // Count elements along the last axis, from a column that is a multiple of Count. `row` is the other axes' offset.
 template <class A, int Count>
-__forceinline__ void load(const Arguments& a, Index row, Index column, Value<A> (&values)[Count]) {
+__forceinline__ void load_stored(const Arguments& a, Index row, Index column, typename A::Stored (&stored)[Count]) {
   constexpr int kPiece = kPieceOf<A, Count>;
 #pragma unroll
   for (int i = 0; i < Count; i += kPiece) {
     typename A::Stored piece[A::kRepeats ? 1 : kPiece];
     read<A::kConstant>(start_of<A>(a) + row + A::column(a, column + i), piece);
 #pragma unroll
-    for (int j = 0; j < kPiece; ++j) {
-      values[i + j] = widen(piece[A::kRepeats ? 0 : j]);
-      if constexpr (A::kScale != 1) values[i + j] *= 1 / A::kScale;
-    }
+    for (int j = 0; j < kPiece; ++j) stored[i + j] = piece[A::kRepeats ? 0 : j];
   }
 }
 
 template <class A, int Count>
-__forceinline__ void store(const Arguments& a, Index row, Index column, const Value<A> (&values)[Count]) {
+__forceinline__ void load(const Arguments& a, Index row, Index column, Value<A> (&values)[Count]) {
+  typename A::Stored stored[Count];
+  load_stored<A>(a, row, column, stored);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) values[i] = value_of<A>(stored[i]);
+}
+
+template <class A, int Count>
+__forceinline__ void store(const Arguments& a, Index row, Index column, const Value<A> (&values)[Count],
+                           bool wanted = true) {
+  using Stored = typename A::Stored;
   constexpr int kPiece = A::kRepeats ? 1 : kPieceOf<A, Count>;
+  const auto scaled = [&](int i) -> Value<A> {
+    if constexpr (A::kScale != 1)
+      return values[i] * A::kScale;
+    else
+      return values[i];
+  };
 #pragma unroll
   for (int i = 0; i < Count; i += kPiece) {
-    typename A::Stored piece[kPiece];
+    Stored* to = start_of<A>(a) + row + A::column(a, column + i);
+    if constexpr (kPiece > 1 && !kSame<Stored, Value<A>>) {
+      unsigned pairs[kPiece / 2];
 #pragma unroll
-    for (int j = 0; j < kPiece; ++j) {
-      Value<A> value = values[i + j];
-      if constexpr (A::kScale != 1) value *= A::kScale;
-      piece[j] = convert<typename A::Stored>(value);
+      for (int j = 0; j < kPiece; j += 2) pairs[j / 2] = convert_pair<Stored>(scaled(i + j), scaled(i + j + 1));
+      write(reinterpret_cast<unsigned*>(to), pairs, wanted);
+    } else {
+      Stored piece[kPiece];
+#pragma unroll
+      for (int j = 0; j < kPiece; ++j) piece[j] = convert<Stored>(scaled(i + j));
+      write(to, piece, wanted);
     }
-    write<true>(start_of<A>(a) + row + A::column(a, column + i), piece);
   }
 }
 
@@ -134,8 +157,8 @@ __forceinline__ Value<A> load_at(const Arguments& a, Index offset) {
 }
 
 template <class A>
-__forceinline__ void store_at(const Arguments& a, Index offset, Value<A> value) {
-  if constexpr (A::kWanted) store<A, 1>(a, offset, 0, {value});
+__forceinline__ void store_at(const Arguments& a, Index offset, Value<A> value, bool wanted = true) {
+  if constexpr (A::kWanted) store<A, 1>(a, offset, 0, {value}, wanted);
 }
 
 // The next call that synchronises reports it.

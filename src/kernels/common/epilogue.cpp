@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "kernels/common/source.h"
 
@@ -57,6 +58,31 @@ Totals write_totals(const Program& program) {
   return totals;
 }
 
+// The last float32 value before the reductions through which all that follows depends on the anchor.
+int find_waist(const Region& region) {
+  const std::vector<Instruction>& code = region.program.instructions();
+  if (region.as<anchor::Product>() == nullptr || !region.program.reduces_rows()) return -1;
+  // The last instruction that reads each one that depends on the anchor, or the end for an output.
+  std::map<int, int> last_use;
+  int first_reduction = static_cast<int>(code.size());
+  for (int i = 0; i < std::ssize(code); ++i) {
+    if (code[i].opcode == Opcode::kInput && code[i].input_index() == 0) last_use[i] = i;
+    if (is_row_reduction(code[i].opcode)) first_reduction = std::min(first_reduction, i);
+    for (const int operand : code[i].operands) {
+      if (last_use.contains(operand)) last_use[operand] = last_use[i] = i;
+    }
+  }
+  for (const int output : region.program.outputs()) {
+    if (last_use.contains(output)) last_use[output] = static_cast<int>(code.size());
+  }
+  int waist = -1;
+  for (int reach = 0; const auto& [value, use] : last_use) {
+    if (value < first_reduction && reach <= value && code[value].dtype == DType::kF32) waist = value;
+    reach = std::max(reach, use);
+  }
+  return waist;
+}
+
 }  // namespace
 
 Region with_three_axes(Region region, int batch_rank, int row_rank) {
@@ -75,9 +101,14 @@ Region with_three_axes(Region region, int batch_rank, int row_rank) {
 
 std::string write_epilogue(const Region& region, DType anchor_type) {
   const int first_load = region.first_load_input();
-  const std::string program = Source::print(
-      region.program, [&](int i) { return i < first_load ? "anchor[i]" : fmt::format("Load{}[i]", i - first_load); },
-      [](int i) { return fmt::format("Store{}[i]", i); });
+  const auto print = [&](int input_zero) {
+    const auto input = [&](int i) {
+      return i < first_load ? "anchor[i]" : fmt::format("value_of<Load<{0}>>(Load{0}[i])", i - first_load);
+    };
+    return Source::print(region.program, input, [](int i) { return fmt::format("Store{}[i]", i); }, input_zero);
+  };
+  const int waist = find_waist(region);
+  const std::string program = print(waist);
   const auto for_all = [&](std::string_view pattern) {
     return for_each(region, "Load", pattern) + for_each(region, "Store", pattern);
   };
@@ -92,16 +123,23 @@ struct Row {{
 }};
 template <int Phase, class Visit> __forceinline__ void for_each_total(Row& row, Visit visit) {{
 {visit}}}
+template <class Visit> __forceinline__ void for_each_load(const Row& row, Visit visit) {{
+{visit_loads}}}
 template <int Count> struct Epilogue {{
 {loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, Index column) {{
 {loads}  }}
+  __forceinline__ void prepare(const Row& row, AnchorValue (&anchor)[Count]) const {{
+{results}#pragma unroll
+  for (int i = 0; i < Count; ++i) {{
+{prepare}  }}
+  }}
   template <int Phase> __forceinline__ void accumulate(Row& row, bool counts, const AnchorValue (&anchor)[Count]) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
 {accumulate}  }}
   }}
   template <bool PerRow = false>
-  __forceinline__ void finish(const Arguments& a, const Row& row, Index column, const AnchorValue (&anchor)[Count]) const {{
+  __forceinline__ void finish(const Arguments& a, const Row& row, Index column, const AnchorValue (&anchor)[Count], bool wanted = true) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
 {program}  }}
@@ -110,13 +148,16 @@ template <int Count> struct Epilogue {{
       fmt::arg("anchor", value_type(anchor_type)), fmt::arg("phases", totals.phases),
       fmt::arg("offsets", for_all("  Index {name} = 0;\n")), fmt::arg("totals", totals.members),
       fmt::arg("locate", for_all("    {name} = {type}::offset(a, batch, row, 0);\n")), fmt::arg("visit", totals.visit),
-      fmt::arg("loaded", for_each(region, "Load", "  Value<{type}> {name}[Count];\n")),
-      fmt::arg("loads", for_each(region, "Load", "    load<{type}>(a, row.{name}, column, {name});\n")),
+      fmt::arg("loaded", for_each(region, "Load", "  typename {type}::Stored {name}[Count];\n")),
+      fmt::arg("visit_loads", for_each(region, "Load", "  visit({type}{{}}, row.{name});\n")),
+      fmt::arg("prepare", waist < 0 ? "" : print(-1) + fmt::format("    anchor[i] = v{};\n", waist)),
+      fmt::arg("loads", for_each(region, "Load", "    load_stored<{type}>(a, row.{name}, column, {name});\n")),
       fmt::arg("results", for_each(region, "Store", "    Value<{type}> {name}[Count];\n")),
       fmt::arg("accumulate", totals.phases > 0 ? program + totals.accumulate : ""), fmt::arg("program", program),
-      fmt::arg("stores",
-               for_each(region, "Store",
-                        "    if constexpr (PerRow == {per_row}) store<{type}>(a, row.{name}, column, {name});\n")));
+      fmt::arg(
+          "stores",
+          for_each(region, "Store",
+                   "    if constexpr (PerRow == {per_row}) store<{type}>(a, row.{name}, column, {name}, wanted);\n")));
 }
 
 }  // namespace fusible

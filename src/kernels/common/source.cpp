@@ -103,8 +103,9 @@ std::string Source::print(Scalar value, DType dtype) {
 }
 
 std::string Source::print(const Program& program, const std::function<std::string(int)>& input,
-                          const std::function<std::string(int)>& output) {
+                          const std::function<std::string(int)>& output, int input_zero) {
   const auto expression = [&](const Instruction& instruction) {
+    if (&instruction - program.instructions().data() == input_zero) return input(0);
     const std::vector<int>& operands = instruction.operands;
     switch (instruction.opcode) {
       case Opcode::kInput:
@@ -124,7 +125,13 @@ std::string Source::print(const Program& program, const std::function<std::strin
   for (int i = 0; const Instruction& instruction : program.instructions()) {
     text += fmt::format("    const {} v{} = {};\n", value_type(instruction.dtype), i++, expression(instruction));
   }
-  for (int i = 0; const int value : program.outputs()) text += fmt::format("    {} = v{};\n", output(i++), value);
+  for (int i = 0; int value : program.outputs()) {
+    // The store rounds too.
+    const Instruction& last = program.instructions()[value];
+    if (last.opcode == Opcode::kCast && is_half(last.dtype) && program.dtype_of(last.operands[0]) == DType::kF32)
+      value = last.operands[0];
+    text += fmt::format("    {} = v{};\n", output(i++), value);
+  }
   return text;
 }
 

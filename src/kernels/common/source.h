@@ -29,9 +29,9 @@ class Source {
   /// An expression in the arguments `a`.
   std::string print(const Dim& size);
   static std::string print(Scalar value, DType dtype);
-  /// Statements that compute the program and assign its outputs.
+  /// Statements that compute the program and assign its outputs. Input 0 stands in for the instruction `input_zero`.
   static std::string print(const Program& program, const std::function<std::string(int)>& input,
-                           const std::function<std::string(int)>& output);
+                           const std::function<std::string(int)>& output, int input_zero = -1);
 
   /// With the source and the kind of launch filled in.
   GeneratedKernel finish(GeneratedKernel kernel) const;

@@ -62,6 +62,6 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
       words[i] = kOperandBytes == 2 ? operand_word(values[2 * i % kPiece] * scale, values[(2 * i + 1) % kPiece] * scale)
                                     : operand_word(values[i]);
     }
-    write<true>(reinterpret_cast<unsigned*>(start_of<Store<0>>(a) + row * padded_size(a) + column), words);
+    write(reinterpret_cast<unsigned*>(start_of<Store<0>>(a) + row * padded_size(a) + column), words);
   });
 }

@@ -14,15 +14,14 @@ constexpr int kBarrierBytes = 256;
 }  // namespace
 
 int MainLoop::stages(const Target& target) const {
-  // The `mma.sync` loop lends its stages to the epilogue.
   const int free_bytes =
-      target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes : 0) - held_blocks * tile_n * kStageRowBytes;
+      target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes() : 0) - held_blocks * tile_n * kStageRowBytes;
   return std::min(free_bytes / (streamed_rows() * kStageRowBytes), uses_wgmma ? 8 : 4);
 }
 
 int MainLoop::shared_bytes(const Target& target) const {
   const int pipeline = (stages(target) * streamed_rows() + held_blocks * tile_n) * kStageRowBytes;
-  return uses_wgmma ? pipeline + kBarrierBytes + spare_bytes : std::max(pipeline, spare_bytes);
+  return uses_wgmma ? pipeline + kBarrierBytes + spare_bytes() : pipeline;
 }
 
 double MainLoop::predict_clocks(const Target& target, double depth, double blocks) const {
@@ -42,6 +41,8 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kParts", parts);
   source.define("kStages", stages(target));
   source.define("kTakesTurns", takes_turns ? 1 : 0);
+  source.define("kGroup", group);
+  source.define("kSplits", splits);
   source.define("kHeldBlocks", held_blocks);
   source.define("kShared", static_cast<int>(shared));
   source.include("product/tile.cuh");

@@ -12,8 +12,10 @@ struct MainLoop {
   int tile_m = 0, tile_n = 0;
   /// Equal parts of the tile's columns; see tile.cuh.
   int parts = 1;
-  /// Shared memory that the epilogue needs.
-  int spare_bytes = 0;
+  /// The columns within which B's rows are shuffled; see tile.cuh. 8 leaves them in order.
+  int group = 8;
+  /// How many blocks of a cluster share out K. For `wgmma`.
+  int splits = 1;
   /// Whether two warpgroups take turns at tiles of 64 rows. For `wgmma`.
   bool takes_turns = false;
   /// Stages' worth of B that stay in shared memory; see tile.cuh. It needs `takes_turns`.
@@ -23,7 +25,10 @@ struct MainLoop {
 
   int summing_warps() const { return uses_wgmma && !takes_turns ? tile_m / 16 : 8; }
   int threads() const { return 32 * summing_warps() + (uses_wgmma ? 128 : 0); }
-  int cluster() const { return shared == Shared::kNone ? 1 : 2; }
+  int sharers() const { return shared == Shared::kNone ? 1 : 2; }
+  int cluster() const { return sharers() * splits; }
+  /// For the sums that the other splits send.
+  int spare_bytes() const { return (splits - 1) * tile_m / splits * tile_n * 4; }
   /// The rows that one copy takes.
   int a_box() const { return shared == Shared::kA ? tile_m / 2 : tile_m; }
   int b_box() const { return tile_n / parts / (shared == Shared::kB ? 2 : 1); }

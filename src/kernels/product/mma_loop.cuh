@@ -4,7 +4,6 @@ constexpr int kThreads = 256;
 constexpr int kSumWarps = 8;
 constexpr int kRowTiles = kTileM / 4 / 16;
 constexpr int kPartTiles = kPartRows / 2 / 8;
-constexpr int kPipelineBytes = kStages * kStageBytes;
 using Sums = float[kRowTiles][kParts * kPartTiles][4];
 
 __forceinline__ int first_row() { return threadIdx.x / 32 % 4 * (kTileM / 4); }
@@ -27,8 +26,9 @@ struct Worker {
     for (int base = 0; base < kTileM + kTileN; base += kRowsAtOnce) {
       const int row = base + threadIdx.x / 8;
       const Rows& rows = base < kTileM ? a : b;
-      const int source =
-          base < kTileM ? a.first + row : b.first_of((row - kTileM) / kPartRows) + (row - kTileM) % kPartRows;
+      const int source = base < kTileM
+                             ? a.first + row
+                             : b.first_of((row - kTileM) / kPartRows) + shuffled_column((row - kTileM) % kPartRows);
       if (base + kRowsAtOnce > kTileM + kTileN && row >= kTileM + kTileN) continue;
       copy_async<16>(shared_address(shared_memory) + stage * kStageBytes + stage_offset(row, byte),
                      rows.start + min(source, rows.count - 1) * rows.row_bytes + column, present);
@@ -55,8 +55,9 @@ struct Worker {
     }
   }
 
-  // Afterwards the pipeline's memory is free until the next call.
-  __forceinline__ bool multiply(Sums& sums, const Rows& a, const Rows& b, int depth) const {
+  __forceinline__ bool takes_tile(int) const { return true; }
+
+  __forceinline__ void multiply(Sums& sums, const Rows& a, const Rows& b, int, int depth) const {
     const int row_bytes = depth * kOperandBytes;
     const int blocks = ceil_div(row_bytes, kStageRowBytes);
     const auto request_block = [&](int block) {
@@ -73,14 +74,10 @@ struct Worker {
       request_block(block + kStages - 1);
       multiply_stage(sums, block % kStages);
     }
-    __syncthreads();
-    return true;
   }
 };
 
-// Where an epilogue may keep things between two tiles.
-__forceinline__ char* spare_memory() { return shared_memory; }
-
+__forceinline__ bool join_splits(Sums&) { return true; }
 __forceinline__ void sync_sum_warps() { __syncthreads(); }
 
 __forceinline__ void prepare_pipeline(const TensorMaps&) {}

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -9,21 +10,48 @@
 namespace fusible {
 namespace {
 
-constexpr int kSlabBytes = 16 * 40 * 4;  // Of one warp.
-constexpr int64_t kBlockDepth = 64;      // Of one stage, in 16-bit elements.
+constexpr int kWidestTile = 256;
+constexpr int64_t kBlockDepth = 64;  // Of one stage, in 16-bit elements.
 
 Dim depth_of(const Region& region) { return size_of(region.operands[0].view.axes[2]); }
 
-TensorMap map_operand(const Region& region, int side, int box_rows) {
+TensorMap map_operand(const Region& region, int side, int box_rows, int group = 8) {
   const View& view = region.operands[side].view;
   const Dims shape = view.shape();
   const Dim batch_stride = single_stride(view.axes[0]).value();
+  const Dim pitch = single_stride(view.axes[1]).value();
   // One matrix serves a whole batch whose stride is 0.
-  return {.access = side,
-          .dtype = region.operands[side].dtype,
-          .sizes = {shape[2], shape[1], max(shape[0] * min(batch_stride, 1), 1)},
-          .strides = {single_stride(view.axes[1]).value(), batch_stride},
-          .box_rows = box_rows};
+  TensorMap map{side,
+                region.operands[side].dtype,
+                shape[2],
+                {{shape[1], pitch, box_rows}, {max(shape[0] * min(batch_stride, 1), 1), batch_stride}}};
+  if (group > 8) {
+    map.axes = {{2, pitch, 2},
+                {4, pitch * (group / 4), 4},
+                {group / 8, pitch * 2, group / 8},
+                {floor_div(shape[1], group), pitch * group, box_rows / group}};
+  }
+  return map;
+}
+
+// Gives a lane 16 bytes of the widest result. The copy engine can shuffle only whole groups of one matrix.
+int group_for(const Region& region, bool uses_wgmma) {
+  const bool is_narrow =
+      std::ranges::all_of(region.stores, [](const Access& store) { return size_of(store.dtype) <= 2; });
+  const int64_t divisor = region.domain[2].known_divisor() * (uses_wgmma ? 1 : 4);
+  if (uses_wgmma && single_stride(region.operands[1].view.axes[0]) != 0) return 8;
+  return static_cast<int>(std::max<int64_t>(std::gcd(divisor, is_narrow ? 32 : 16), 8));
+}
+
+// As many pieces as there are registers for, beside the sums.
+int64_t pieces_ahead(const Region& region, int64_t vector) {
+  int64_t bytes = 4;
+  for (const Access& load : region.loads) {
+    const int rows = single_stride(load.view.axes[1]) == 0 ? 1 : 2;
+    if (single_stride(load.view.axes[2]) != 0)
+      bytes += rows * std::max<int64_t>(vector * static_cast<int64_t>(size_of(load.dtype)), 4);
+  }
+  return std::clamp<int64_t>(200 / bytes - 1, 0, 4);
 }
 
 int64_t prefetched_bytes(const Access& b, const Target& target) {
@@ -52,6 +80,10 @@ class GeneratedProduct final : public Family {
   bool serves(const Region& region) const override { return region.as<anchor::Product>() != nullptr; }
 
   std::optional<std::string> refusal(const Region& region, const Target& target) const override {
+    const Dim& columns = region.domain[2];
+    if (region.program.reduces_rows() && !(uses_wgmma_ && columns.is_constant() && columns.value() <= kWidestTile)) {
+      return "a row program needs whole rows in one warp";
+    }
     if (!uses_wgmma_) return std::nullopt;
     for (const Access& operand : region.operands) {
       const Axis& rows = operand.view.axes[1];
@@ -69,6 +101,7 @@ class GeneratedProduct final : public Family {
     std::vector<Tactic::Settings> all;
     for (const int m : {128, 64}) {
       for (const int n : {256, 192, 160, 128, 64, 32}) {
+        if (region.program.reduces_rows() && n < region.domain[2].value()) continue;
         const bool exists = uses_wgmma_ || n == 128 || n == 64;
         const bool wastes = (m > 64 && problem.count(region.domain[1]) <= m / 2) ||
                             (n > 64 && problem.count(region.domain[2]) <= n / 2);
@@ -78,7 +111,14 @@ class GeneratedProduct final : public Family {
         const bool is_large =
             uses_wgmma_ && n >= 128 && problem.count(depth_of(region)) >= 4 * kBlockDepth &&
             problem.count(tile_count(region, {.tile_m = m, .tile_n = n})) > problem.target.multiprocessors / 2;
-        if (is_large && !wastes) all.push_back({{"m", m}, {"n", n}, {"pair", 1}});
+        if (is_large && !wastes && n % 64 == 0) all.push_back({{"m", m}, {"n", n}, {"pair", 1}});
+        for (const int splits : {2, 4}) {
+          const bool leaves_room =
+              splits * problem.count(tile_count(region, {.tile_m = m, .tile_n = n})) <= problem.target.multiprocessors;
+          const bool is_deep = problem.count(depth_of(region)) >= 3 * kBlockDepth * splits;
+          if (uses_wgmma_ && n <= 128 && leaves_room && is_deep && !wastes)
+            all.push_back({{"m", m}, {"n", n}, {"split", splits}});
+        }
       }
     }
     return all;
@@ -86,7 +126,8 @@ class GeneratedProduct final : public Family {
 
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
     constexpr double kStartUs = 1.5;
-    constexpr double kStoredBytesPerClock = 40;
+    constexpr double kStoredBytesPerClock = 50;
+    constexpr double kStageClocks = 280;  // However small the stage.
     const Target& target = problem.target;
     const MainLoop loop = loop_for(problem.region, tactic);
     const double tiles = problem.at(tile_count(problem.region, loop));
@@ -94,11 +135,13 @@ class GeneratedProduct final : public Family {
         1.0 * loop.tile_m * loop.tile_n * static_cast<double>(size_of(problem.region.stores[0].dtype));
     const double blocks = std::max(problem.at(block_count(problem.region, loop, target)), 1.0);
     const double resident = std::min<double>(blocks, target.multiprocessors);
-    const double multiply = loop.predict_clocks(target, problem.at(depth_of(problem.region)), resident);
+    const double depth = problem.at(depth_of(problem.region)) / loop.splits;
+    const double multiply = std::max(loop.predict_clocks(target, depth, resident), kStageClocks * depth / kBlockDepth);
     const double arithmetic = loop.tile_m * loop.tile_n * count_instructions(problem.region.program) / 128;
-    const double finish =
-        (stored_bytes / kStoredBytesPerClock + arithmetic) * 128 / loop.tile_m + (uses_wgmma_ ? 300 : 1200);
-    const double rounds = std::ceil(tiles / resident);
+    const double joining = loop.splits > 1 ? 400 + loop.spare_bytes() / 14.0 : 0;
+    const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +
+                          joining + (uses_wgmma_ ? 300 : 1200);
+    const double rounds = std::ceil(tiles * loop.splits / resident);
     // Warpgroups that take turns hide one's epilogue behind the other's product.
     const double each_further = loop.takes_turns ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
     const double busy_us = (multiply + finish + (rounds - 1) * each_further) / target.clocks_per_us;
@@ -111,13 +154,18 @@ class GeneratedProduct final : public Family {
     Source source(region, target);
     source.define_operand(loop.operand);
     source.add(write_epilogue(region, DType::kF32));
-    source.define("kVector", std::gcd<int64_t>(4, region.domain[2].known_divisor()));
+    const int64_t divisor = region.domain[2].known_divisor();
+    const int64_t vector = std::gcd(loop.group / 4, divisor);
+    source.define("kVector", vector);
+    source.define("kAhead", pieces_ahead(region, vector));
+    source.define("kHasEdge", divisor % loop.tile_n != 0 ? 1 : 0);
     source.define("kPrefetchedBytes", prefetched_bytes(region.operands[1], target));
     source.define_size("batch_count", region.domain[0]);
     source.define_size("row_count", region.domain[1]);
     source.define_size("column_count", region.domain[2]);
     source.define_size("depth", depth_of(region));
     loop.define(source, target);
+    source.include("product/strip.cuh");
     source.include("product/product.cuh");
     GeneratedKernel kernel{
         .threads = loop.threads(),
@@ -125,7 +173,8 @@ class GeneratedProduct final : public Family {
         .shared_bytes = loop.shared_bytes(target),
         .cluster = loop.cluster(),
         .counted = {region.domain[1], region.domain[2], 4 * depth_of(region), tile_count(region, loop)}};
-    if (uses_wgmma_) kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.b_box())};
+    if (uses_wgmma_)
+      kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.b_box(), loop.group)};
     return source.finish(std::move(kernel));
   }
 
@@ -138,8 +187,9 @@ class GeneratedProduct final : public Family {
     if (tactic.settings.contains("hold"))
       loop.held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), kBlockDepth));
     if (tactic.settings.contains("pair")) loop.shared = MainLoop::Shared::kB;
-    loop.takes_turns = loop.held_blocks > 0 || (loop.tile_m == 64 && loop.cluster() > 1);
-    loop.spare_bytes = loop.summing_warps() * kSlabBytes;
+    loop.takes_turns = loop.held_blocks > 0 || (loop.tile_m == 64 && loop.sharers() > 1);
+    if (tactic.settings.contains("split")) loop.splits = tactic["split"];
+    loop.group = group_for(region, uses_wgmma_);
     return loop;
   }
 
@@ -154,13 +204,13 @@ class GeneratedProduct final : public Family {
   }
 
   static Dim block_count(const Region& region, const MainLoop& loop, const Target& target) {
-    if (!loop.uses_wgmma) return tile_count(region, loop);
+    if (!loop.uses_wgmma || loop.splits > 1) return loop.splits * tile_count(region, loop);
     const int64_t multiple = loop.held_blocks > 0 ? ceil_div(region.domain[2].value(), loop.tile_n) : loop.cluster();
     return min(tile_count(region, loop), target.multiprocessors / multiple * multiple);
   }
 
   static Dim tile_count(const Region& region, const MainLoop& loop) {
-    return region.domain[0] * loop.cluster() * ceil_div(region.domain[1], loop.cluster() * loop.tile_m) *
+    return region.domain[0] * loop.sharers() * ceil_div(region.domain[1], loop.sharers() * loop.tile_m) *
            ceil_div(region.domain[2], loop.tile_n);
   }
 

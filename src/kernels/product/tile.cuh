@@ -1,13 +1,14 @@
-// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks, kTakesTurns and kShared.
+// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks, kTakesTurns, kShared,
+// kSplits and kGroup.
 //
 // A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
 // places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:
-//   kThreads, kSumWarps, kRowTiles, kPartTiles, kPipelineBytes, Sums
+//   kThreads, kSumWarps, kRowTiles, kPartTiles, Sums
 //   first_row(), first_column()   of this warp, in the tile and in a part
 //   prepare_pipeline(maps)        called by all threads; it touches no tensor
-//   sync_sum_warps()
-//   run_roles(body)               calls body(role). A role has kLoads, kSums, and multiply(sums, a, b, depth), which
-//                                 returns whether the tile is this thread's to finish
+//   sync_sum_warps(), join_splits(sums)
+//   run_roles(body)               calls body(role). A role has kLoads, kSums, takes_tile(depth), and
+//                                 multiply(sums, a, b, first_k, depth)
 
 constexpr int kPartRows = kTileN / kParts;
 // Of each row, along K.
@@ -19,6 +20,12 @@ constexpr int kStageBytes = (kTileM + (kHoldsB ? 0 : kTileN)) * kStageRowBytes;
 
 // The two blocks of a cluster may have the same rows of one operand. Each then loads half of them, for both.
 constexpr bool kSharesA = kShared == 1, kSharesB = kShared == 2;
+
+// Of every 8 columns of sums, a lane has 2. The rows of B are loaded in such an order that those of each kGroup
+// columns lie side by side in the result.
+__forceinline__ int shuffled_column(int row) {
+  return row / kGroup * kGroup + row % 8 / 2 * (kGroup / 4) + row % kGroup / 8 * 2 + row % 2;
+}
 
 struct TensorMaps {
   TensorMap a, b;

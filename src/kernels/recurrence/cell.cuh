@@ -98,19 +98,8 @@ struct Cell {
 
   __forceinline__ float output(int time) const { return is_active(time) ? states[0] : 0; }
 
-  // By a predicate, since a branch would keep the compiler from moving it into the gaps of the critical path.
   __forceinline__ void store_output(const Arguments& a, int time, bool is_due = true) const {
-    using Stored = Outputs::Stored;
-    const Stored* to = start_of<Outputs>(a) + output_offset + Outputs::offset(a, time, 0, 0, 0);
-    const Pack<Stored, 1> value{convert<Stored>(output(time) * Outputs::kScale)};
-    const unsigned wanted = Outputs::kWanted && is_real && is_due;
-    if constexpr (sizeof(Stored) == 4) {
-      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(to), "r"(value.one),
-                   "r"(wanted));
-    } else {
-      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.b16 [%0], %1;}" ::"l"(to), "h"(value.half),
-                   "r"(wanted));
-    }
+    store_at<Outputs>(a, output_offset + Outputs::offset(a, time, 0, 0, 0), output(time), is_real && is_due);
   }
 
   // What the operands of a step's products are multiplied by.

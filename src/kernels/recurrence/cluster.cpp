@@ -104,7 +104,7 @@ class ClusterRecurrence final : public RecurrentFamily {
         (8.0 * (s.fragments - s.in_registers) + 4.0 * layer.products * s.tiles * (layer.chunks() + s.cluster));
     const double exchange = layer.products * (s.cluster > 1 ? 290 + 14.0 * s.cluster : 130);
     const double start = 2000 + together * s.warps * s.fragments * 32 * Layer::kFragmentBytes / 40;
-    const double overlap = tactic.settings.contains("stagger") ? 0.95 : 1;
+    const double overlap = !tactic.settings.contains("stagger") ? 1 : s.tiles > 1 ? 0.9 : 1.01;
     const double step = overlap * (exchange + std::max(issue, shared) + 0.2 * std::min(issue, shared));
     return std::ceil(crowd / together) * (start + problem.at(layer.steps) * step) / target.clocks_per_us;
   }

@@ -121,7 +121,9 @@ struct Shares {
       float gates[kWidth];
 #pragma unroll
       for (int gate = 0; gate < kWidth; ++gate) gates[gate] = sums[units][tile][gate / 2][gate % 2 * 2 + column];
-      write<false>(place(threadIdx.x / 32, 8 * tile + lane % 4 * 2 + column, 8 * units + lane / 4), gates);
+      float* to = place(threadIdx.x / 32, 8 * tile + lane % 4 * 2 + column, 8 * units + lane / 4);
+      if constexpr (kWidth == 2) *reinterpret_cast<float2*>(to) = {gates[0], gates[1]};
+      if constexpr (kWidth == 4) *reinterpret_cast<float4*>(to) = {gates[0], gates[1], gates[2], gates[3]};
     }
     __syncthreads();
   }

@@ -93,14 +93,12 @@ class StreamedRecurrence final : public RecurrentFamily {
       const Dim rows = layer.gates * layer.hidden;
       kernel.maps = {{TensorMap::kScratch,
                       dtype,
-                      {layer.hidden, layer.batch, 2 * layer.directions},
-                      {pitch, pitch * layer.batch},
-                      loop.a_box()},
+                      layer.hidden,
+                      {{layer.batch, pitch, loop.a_box()}, {2 * layer.directions, pitch * layer.batch}}},
                      {ops::Recurrence::kWeights,
                       dtype,
-                      {layer.hidden, rows, layer.directions},
-                      {pitch, pitch * rows},
-                      loop.b_box()}};
+                      layer.hidden,
+                      {{rows, pitch, loop.b_box()}, {layer.directions, pitch * rows}}}};
     }
     return source.finish(std::move(kernel));
   }

@@ -39,7 +39,7 @@ struct Scratch {
   __forceinline__ void publish_pair(unsigned phase, Index row, int unit, const float* pair) const {
     unsigned* to = reinterpret_cast<unsigned*>(operand_row(phase, row) + unit * kOperandBytes);
     if constexpr (kOperandBytes == 2) *to = operand_word(pair[0], pair[1]);
-    if constexpr (kOperandBytes == 4) write<true, 2>(to, {operand_word(pair[0]), operand_word(pair[1])});
+    if constexpr (kOperandBytes == 4) write<2>(to, {operand_word(pair[0]), operand_word(pair[1])});
   }
   __forceinline__ float& value(int which, Index row, int unit) const {
     return kept[((which * (kPitch / 8) + unit / 8) * rows + row) * 8 + unit % 8];
@@ -199,7 +199,7 @@ __forceinline__ void run_tile(const Arguments& a, const TensorMaps& maps, Role& 
                      kHidden,
                      gates_of(Product) - 1};
   Sums sums = {};
-  role.multiply(sums, operands, weights, kStartsAtZero && phase == 0 ? 0 : kHidden);
+  role.multiply(sums, operands, weights, 0, kStartsAtZero && phase == 0 ? 0 : kHidden);
   if constexpr (Role::kSums) {
 #pragma unroll
     for (int i = 0; i < kRowTiles; ++i) {

@@ -47,6 +47,10 @@ const std::vector<ModelSpec> kModels = {
     {"product", ProductSpec{.m = 1300, .n = 520, .k = 293}},
     {"product_tall", ProductSpec{.m = 30000, .n = 200, .k = 70, .dtype = DType::kF16}},
     {"product_paired", ProductSpec{.m = 17000, .n = 260, .k = 260, .dtype = DType::kF16}},
+    {"product_shuffled", ProductSpec{.m = 9000, .n = 480, .k = 270, .dtype = DType::kF16}},
+    {"product_split", ProductSpec{.m = 100, .n = 96, .k = 1500}},
+    {"product_norm", ProductSpec{.m = 9000, .n = 256, .k = 270, .dtype = DType::kF16, .has_norm = true}},
+    {"product_odd_norm", ProductSpec{.m = 300, .n = 77, .k = 800, .has_norm = true}},
     {"product_odd", ProductSpec{.batch = 3, .m = 70, .n = 131, .k = 9, .dtype = DType::kF16}},
     {"product_deep", ProductSpec{.m = 5, .n = 30, .k = 3001, .dtype = DType::kBF16}},
     {"product_strict", ProductSpec{.m = 600, .n = 300, .k = 301}, Precision::kStrict},
@@ -90,11 +94,9 @@ std::vector<Alternative> sample(const std::vector<Alternative>& ranked) {
   for (const Alternative& alternative : ranked) {
     // Settings that switch code on make kinds of their own.
     const Tactic& tactic = alternative.steps[0].tactic;
-    by_family[fmt::format("{} {} {}", tactic.family, tactic.settings.size(),
-                          tactic.settings.contains("shared") ? tactic["shared"]
-                          : tactic.settings.contains("pair") ? tactic["m"]
-                                                             : 0)]
-        .push_back(alternative);
+    std::string kind = fmt::format("{} {}", tactic.family, alternative.steps.size());
+    for (const auto& [name, value] : tactic.settings) kind += name + (name == "shared" ? std::to_string(value) : "");
+    by_family[kind].push_back(alternative);
   }
   std::vector<Alternative> samples;
   std::mt19937 random(ranked.size());

@@ -63,8 +63,13 @@ void ModelTest::add(const ProductSpec& spec) {
   const Value sums = b_->matmul(a, b, spec.dtype);
   if (!spec.has_epilogue) return output(sums);
   const Value residual = input(random(spec.dtype, {spec.batch, spec.m, spec.n}), {spec.batch, rows, spec.n});
-  output(b_->map({sums, constant(random(spec.dtype, {spec.n})), residual},
-                 [](auto in) { return formulas::relu(in[0] + in[1]) + in[2]; }));
+  const Value result = b_->map({sums, constant(random(spec.dtype, {spec.n})), residual},
+                               [](auto in) { return formulas::relu(in[0] + in[1]) + in[2]; });
+  if (!spec.has_norm) return output(result);
+  output(b_->map_rows({result, constant(random(spec.dtype, {spec.n}))}, {2}, [&](auto in) {
+    const Expr centred = in[0].widen() - row_mean(in[0].widen());
+    return (centred / sqrt(row_mean(centred * centred) + 1e-5) * in[1].widen()).cast(spec.dtype);
+  }));
 }
 
 void ModelTest::add(const GatherSpec& spec) {

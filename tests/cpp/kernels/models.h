@@ -19,7 +19,7 @@ struct LayerSpec {
 struct ProductSpec {
   int64_t batch = 1, m = 0, n = 0, k = 0;
   DType dtype = DType::kF32;
-  bool has_epilogue = true;
+  bool has_epilogue = true, has_norm = false;
 };
 
 struct GatherSpec {
