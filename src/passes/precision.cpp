@@ -202,7 +202,23 @@ class OperandPreparer {
     return scales;
   }
 
+  // A constant with a value for each column, such as a bias, is put in the columns' order once, at load.
+  void straighten(const Region& user, Access& load) {
+    const View row{{load.view.axes[2]}, load.view.offset};
+    const bool is_per_column = single_stride(load.view.axes[0]) == 0 && single_stride(load.view.axes[1]) == 0;
+    const auto stride = single_stride(row.axes[0]);
+    if (!load.is_constant || !row.is_static() || !is_per_column || stride == 0 || stride == 1) return;
+    const Access copy = model_.allocate(Buffer::Role::kDerived, load.dtype, row.shape());
+    model_.regions.push_back({.domain = row.shape(),
+                              .program = Program::identity(load.dtype),
+                              .loads = {load.through(row)},
+                              .stores = {copy},
+                              .sources = user.sources});
+    load = copy.through({{load.view.axes[0], load.view.axes[1], copy.view.axes[0]}});
+  }
+
   void prepare(Region& region, anchor::Product& product) {
+    for (Access& load : region.loads) straighten(region, load);
     const DType dtype = region.operands[1].dtype;
     const bool rounds = dtype == DType::kF32 && precision_ != Precision::kStrict;
     product.operand = rounds ? Operand::kFp16 : own_operand(dtype);

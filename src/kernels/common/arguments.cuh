@@ -19,6 +19,7 @@ struct alignas(64) TensorMap {
 //   kRun, kRepeats      how many elements from a multiple of kRun on the last axis are adjacent and aligned, or, with
 //                       kRepeats, are one element
 //   offset(a, i...)     where an element lies. It is a sum over the axes, so parts of it can be computed apart
+//   kLinear             whether the last axis has one stride
 //   column(a, i)        the last axis's part
 template <int>
 struct Input;
@@ -100,14 +101,33 @@ __forceinline__ Value<A> value_of(typename A::Stored stored) {
     return widen(stored);
 }
 
+// A column as a sum whose second term is a constant, which can then be part of an instruction's address.
+struct Column {
+  int base, further;
+};
+
+template <class A>
+__forceinline__ typename A::Stored* address_of(const Arguments& a, Index row, Index column, int i) {
+  return start_of<A>(a) + row + A::column(a, column + i);
+}
+
+template <class A>
+__forceinline__ typename A::Stored* address_of(const Arguments& a, Index row, Column column, int i) {
+  if (!A::kLinear) return address_of<A>(a, row, column.base + column.further, i);
+  auto* base = address_of<A>(a, row, column.base, 0);
+  asm("" : "+l"(base));  // Or the compiler would regroup the sum, and compute each address anew.
+  __builtin_assume(__isGlobal(base));
+  return base + A::column(a, column.further + i);
+}
+
 // Count elements along the last axis, from a column that is a multiple of Count. `row` is the other axes' offset.
 template <class A, int Count>
-__forceinline__ void load_stored(const Arguments& a, Index row, Index column, typename A::Stored (&stored)[Count]) {
+__forceinline__ void load_stored(const Arguments& a, Index row, auto column, typename A::Stored (&stored)[Count]) {
   constexpr int kPiece = kPieceOf<A, Count>;
 #pragma unroll
   for (int i = 0; i < Count; i += kPiece) {
     typename A::Stored piece[A::kRepeats ? 1 : kPiece];
-    read<A::kConstant>(start_of<A>(a) + row + A::column(a, column + i), piece);
+    read<A::kConstant>(address_of<A>(a, row, column, i), piece);
 #pragma unroll
     for (int j = 0; j < kPiece; ++j) stored[i + j] = piece[A::kRepeats ? 0 : j];
   }
@@ -122,7 +142,7 @@ __forceinline__ void load(const Arguments& a, Index row, Index column, Value<A> 
 }
 
 template <class A, int Count>
-__forceinline__ void store(const Arguments& a, Index row, Index column, const Value<A> (&values)[Count],
+__forceinline__ void store(const Arguments& a, Index row, auto column, const Value<A> (&values)[Count],
                            bool wanted = true) {
   using Stored = typename A::Stored;
   constexpr int kPiece = A::kRepeats ? 1 : kPieceOf<A, Count>;
@@ -134,7 +154,7 @@ __forceinline__ void store(const Arguments& a, Index row, Index column, const Va
   };
 #pragma unroll
   for (int i = 0; i < Count; i += kPiece) {
-    Stored* to = start_of<A>(a) + row + A::column(a, column + i);
+    Stored* to = address_of<A>(a, row, column, i);
     if constexpr (kPiece > 1 && !kSame<Stored, Value<A>>) {
       unsigned pairs[kPiece / 2];
 #pragma unroll

@@ -126,7 +126,7 @@ template <int Phase, class Visit> __forceinline__ void for_each_total(Row& row, 
 template <class Visit> __forceinline__ void for_each_load(const Row& row, Visit visit) {{
 {visit_loads}}}
 template <int Count> struct Epilogue {{
-{loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, Index column) {{
+{loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, auto column) {{
 {loads}  }}
   __forceinline__ void prepare(const Row& row, AnchorValue (&anchor)[Count]) const {{
 {results}#pragma unroll
@@ -139,7 +139,7 @@ template <int Count> struct Epilogue {{
 {accumulate}  }}
   }}
   template <bool PerRow = false>
-  __forceinline__ void finish(const Arguments& a, const Row& row, Index column, const AnchorValue (&anchor)[Count], bool wanted = true) const {{
+  __forceinline__ void finish(const Arguments& a, const Row& row, auto column, const AnchorValue (&anchor)[Count], bool wanted = true) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
 {program}  }}

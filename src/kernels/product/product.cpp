@@ -51,7 +51,7 @@ int64_t pieces_ahead(const Region& region, int64_t vector) {
     if (single_stride(load.view.axes[2]) != 0)
       bytes += rows * std::max<int64_t>(vector * static_cast<int64_t>(size_of(load.dtype)), 4);
   }
-  return std::clamp<int64_t>(200 / bytes - 1, 0, 4);
+  return std::clamp<int64_t>((region.program.reduces_rows() ? 150 : 200) / bytes - 1, 0, 4);
 }
 
 int64_t prefetched_bytes(const Access& b, const Target& target) {
@@ -158,7 +158,10 @@ class GeneratedProduct final : public Family {
     const int64_t vector = std::gcd(loop.group / 4, divisor);
     source.define("kVector", vector);
     source.define("kAhead", pieces_ahead(region, vector));
-    source.define("kHasEdge", divisor % loop.tile_n != 0 ? 1 : 0);
+    const bool is_ragged = divisor % loop.tile_n != 0;
+    const bool shifts = is_ragged && (region.domain[2] - loop.tile_n).never_negative();
+    source.define("kShifts", shifts ? 1 : 0);
+    source.define("kHasEdge", is_ragged && !shifts ? 1 : 0);
     source.define("kPrefetchedBytes", prefetched_bytes(region.operands[1], target));
     source.define_size("batch_count", region.domain[0]);
     source.define_size("row_count", region.domain[1]);

@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     const unsigned across = ceil_div(column_count(a), kTileN);
     if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead();
     if constexpr (kHoldsB && Role::kLoads) {
-      role.hold(rows_of<Input<1>>(a, maps.b, 0, column_count(a), blockIdx.x % across * kTileN));
+      role.hold(rows_of<Input<1>>(a, maps.b, 0, column_count(a), place_tile(a, blockIdx.x % across * kTileN)));
     }
     if constexpr (Input<1>::kConstant) wait_for_kernel_ahead();
     const int split_depth = kSplits > 1 ? ceil_div(depth(a), 64 * kSplits) * 64 : depth(a);
@@ -42,12 +42,12 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       const unsigned band = in_matrix / (kBand * across) * kBand, in_band = in_matrix % (kBand * across);
       const unsigned height = min(kBand, down - band);
       const int top = (band + in_band % height) * kTileM, left = in_band / height * kTileN;
-      const auto strip_at = [&](int i) { return Strip(a, batch, top + first_row() + 16 * i, left + first_column()); };
+      const auto strip_at = [&](int i) { return Strip(a, batch, top + first_row() + 16 * i, left); };
       Strip strip = strip_at(0);
       if constexpr (Role::kSums) strip.start();
       Sums sums = {};
       role.multiply(sums, rows_of<Input<0>>(a, maps.a, batch, row_count(a), top),
-                    rows_of<Input<1>>(a, maps.b, batch, column_count(a), left), first_k, own_depth);
+                    rows_of<Input<1>>(a, maps.b, batch, column_count(a), place_tile(a, left)), first_k, own_depth);
       if constexpr (Role::kSums) {
         if (kSplits > 1 && !join_splits(sums)) break;
         strip.finish(sums[0]);

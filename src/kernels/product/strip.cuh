@@ -1,7 +1,13 @@
 // Runs a product's program on one warp's 16 rows of a tile, straight from the registers that hold the sums. A lane has
-// two rows, and kVector adjacent columns of each in every piece. There is no branch: loads past an edge are clamped and
-// stores have a condition, so that one warp can keep its scheduler busy.
-// Needs Epilogue, kVector, kAhead (how many pieces are loaded early), kHasEdge, row_count and column_count.
+// two rows, and kVector adjacent columns of each in every piece. Edges are conditions on single loads and stores, and
+// not branches, so that one warp can keep its scheduler busy.
+// Needs Epilogue, kVector, kAhead (how many pieces are loaded early), kHasEdge, kShifts, row_count and column_count.
+
+// With kShifts the last tile of a row of tiles moves left, and repeats some columns, so that no load has to ask
+// whether it is past the edge. kHasEdge is for where that cannot be done.
+__forceinline__ int place_tile(const Arguments& a, int left) {
+  return kShifts ? min(left, int(column_count(a)) - kTileN) : left;
+}
 
 struct Strip {
   static constexpr int kGroupPieces = kGroup / 4 / kVector;
@@ -10,25 +16,33 @@ struct Strip {
 
   const Arguments& a;
   int top, left;
+  int first_own;  // Columns before it are another tile's.
   Row rows[2];
   Piece pieces[kAhead + 1][2];
 
-  __forceinline__ Strip(const Arguments& arguments, int batch, int first_row, int first_column)
-      : a(arguments), top(first_row + threadIdx.x % 32 / 4), left(first_column) {
+  __forceinline__ Strip(const Arguments& arguments, int batch, int first_row, int tile_left)
+      : a(arguments),
+        top(first_row + threadIdx.x % 32 / 4),
+        left(place_tile(a, tile_left) + first_column()),
+        first_own(tile_left) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) rows[i] = Row(a, batch, min(top + 8 * i, int(row_count(a)) - 1));
   }
 
-  __forceinline__ Index column_of(int piece) const {
-    return Index(left + threadIdx.x % 4 * (kGroup / 4)) +
-           (piece / kGroupPieces * kGroup + piece % kGroupPieces * kVector);
+  __forceinline__ Column column_of(int piece) const {
+    return {left + int(threadIdx.x % 4) * (kGroup / 4), piece / kGroupPieces * kGroup + piece % kGroupPieces * kVector};
   }
-  __forceinline__ bool exists(int piece) const { return !kHasEdge || column_of(piece) < column_count(a); }
+  __forceinline__ bool exists(int piece) const {
+    return !kHasEdge || column_of(piece).further < int(column_count(a)) - column_of(piece).base;
+  }
 
   __forceinline__ void fetch(int piece) {
     if (piece >= kPieces) return;
+    Piece(&pair)[2] = pieces[piece % (kAhead + 1)];
+    pair[0] = pair[1] = {};
+    if (!exists(piece)) return;
 #pragma unroll
-    for (int i = 0; i < 2; ++i) pieces[piece % (kAhead + 1)][i].fetch(a, rows[i], exists(piece) ? column_of(piece) : 0);
+    for (int i = 0; i < 2; ++i) pair[i].fetch(a, rows[i], column_of(piece));
   }
 
   __forceinline__ void fetch_first() {
@@ -92,7 +106,9 @@ struct Strip {
       }
     });
     for_each_piece(sums, [&](int number, int i, const Piece& piece, float (&values)[kVector]) {
-      piece.finish(a, rows[i], column_of(number), values, top + 8 * i < row_count(a) && exists(number));
+      const Column column = column_of(number);
+      const bool is_own = !kShifts || column.further >= first_own - column.base;
+      piece.finish(a, rows[i], column, values, top + 8 * i < int(row_count(a)) && exists(number) && is_own);
     });
   }
 };
