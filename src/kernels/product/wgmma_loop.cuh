@@ -191,14 +191,14 @@ __forceinline__ void run_roles(Body&& body) {
   // 384 threads start with 168 registers each, which wide tiles outgrow.
   constexpr bool kMovesRegisters = kConsumers == 2 && kTileN > 64;
   if (threadIdx.x >= 128 * kConsumers) {
-    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     if (threadIdx.x == 128 * kConsumers) {
       Producer producer;
       body(producer);
       producer.finish();
     }
   } else {
-    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (kMovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
     Consumer consumer;
     body(consumer);
   }
