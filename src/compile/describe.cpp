@@ -24,6 +24,10 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
     return fmt::format("{}attention {} x {} x {}, {} heads", attention->causal ? "causal " : "", shape[2], keys[2],
                        keys[3], shape[0] * shape[1]);
   }
+  if (region.as<anchor::Chain>() != nullptr) {
+    const Shape inner = evaluate(region.operands[anchor::Chain::kInnerWeights].view.shape(), sizes);
+    return fmt::format("two products, {} rows of {} to {} to {}", shape[1], inner[2], inner[1], shape[2]);
+  }
   if (region.as<anchor::Product>() == nullptr) return fmt::format("{} {}", kind_of(region), to_string(shape));
   const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
   const std::string batch = shape[0] == 1 ? "" : fmt::format(", {} times", shape[0]);

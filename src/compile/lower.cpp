@@ -2,7 +2,6 @@
 
 #include "passes/canonicalize.h"
 #include "passes/fuse.h"
-#include "passes/join_rows.h"
 #include "passes/node_kinds.h"
 #include "passes/precision.h"
 
@@ -48,26 +47,12 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   if (target.is_gpu()) prepare_operands(model, precision);
 
   LoweredModel lowered{.target = target, .removed = explain_removals(graph, model, std::move(log))};
-  std::vector<int> readers(model.buffers.size());
   std::vector<Region> in_calls;
   for (Region& region : model.regions) {
     region.exact = precision == Precision::kStrict;
-    for (const Access* read : region.reads()) ++readers[read->buffer];
     (region.runs_at_load() ? lowered.load_regions : in_calls).push_back(region);
   }
-  for (std::size_t i = 0; i < in_calls.size(); ++i) {
-    std::vector<Decomposition>& ways = lowered.call_regions.emplace_back(decompose(in_calls[i], target, model));
-    const int result = in_calls[i].stores[0].buffer;
-    if (!target.is_gpu() || i + 1 == in_calls.size() || result < 0) continue;
-    const bool is_shared = readers[result] > 1 || model.buffers[result].role != Buffer::Role::kTemporary;
-    if (const auto joined = join_rows(in_calls[i], in_calls[i + 1], is_shared)) {
-      Region& rows = in_calls[++i];
-      rows.notes.emplace_back(
-          "not fused into the product before it, which would be slower or has no kernel for rows this long");
-      for (Decomposition& way : ways) way.push_back(rows);
-      ways.insert(ways.begin(), {*joined});
-    }
-  }
+  lowered.call_regions = decompose(in_calls, target, model);
   lowered.buffers = std::move(model.buffers);
   return lowered;
 }

@@ -10,6 +10,7 @@ const Family& row_program();
 const Family& pack_rows();
 const Family& wgmma_product();
 const Family& mma_product();
+const Family& wgmma_chain();
 const Family& library_product();
 const Family& wgmma_attention();
 const Family& mma_attention();

@@ -12,6 +12,10 @@ double count_flops(const Problem& problem) {
   if (region.as<anchor::Product>() != nullptr) {
     return 2 * elements * problem.at(size_of(region.operands[0].view.axes.back()));
   }
+  if (region.as<anchor::Chain>() != nullptr) {
+    const Dims inner = region.operands[anchor::Chain::kInnerWeights].view.shape();
+    return 2 * problem.at(region.domain[1]) * problem.at(inner[1]) * problem.at(inner[2] + region.domain[2]);
+  }
   if (const auto* attention = region.as<anchor::Attention>()) {
     const Dims keys = region.operands[1].view.shape();
     const double queries = problem.at(region.domain[2]);
@@ -44,6 +48,7 @@ double count_bytes(const Problem& problem, const Access& access) {
 
 std::optional<Operand> operand_of(const Region& region) {
   if (const auto* product = region.as<anchor::Product>()) return product->operand;
+  if (const auto* chain = region.as<anchor::Chain>()) return chain->operand;
   if (const auto* attention = region.as<anchor::Attention>()) return attention->operand;
   if (const auto* recurrence = region.as<anchor::Recurrence>()) return recurrence->operand;
   return std::nullopt;

@@ -79,6 +79,19 @@ struct Product {
   Operand operand = Operand::kFp32;
 };
 
+/// For GPUs: two products, with a result between them that never reaches memory. Domain [1, M, N].
+/// Operands: a[1, M, K], the second product's b[1, N, F], the first's b[1, F, K], and then the loads of `between`,
+/// which are views over [1, M, F]. An element is the second product's float32 sum.
+struct Chain {
+  /// Input 0 is the first product's sum, and input i is operand 2 + i.
+  Program between{};
+  /// What its one output is multiplied by before it is rounded to an operand.
+  double scale = 1;
+  Operand operand = Operand::kFp16;
+
+  static constexpr int kInnerWeights = 2, kFirstLoad = 3;
+};
+
 /// Domain [batch, heads, queries, value size]. An element is the float32 sum over keys of softmax(scores) * v.
 ///
 /// Operands: q[batch, heads, queries, depth], k[batch, heads, keys, depth], v[batch, heads, keys, value size], and then
@@ -126,8 +139,8 @@ struct PackRows {
 
 }  // namespace anchor
 
-using Anchor = std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Attention,
-                            anchor::Recurrence, anchor::PackRows>;
+using Anchor = std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Chain,
+                            anchor::Attention, anchor::Recurrence, anchor::PackRows>;
 
 struct Region {
   Anchor anchor{};

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "kernels/work.h"
+#include "plan/signature.h"
 
 namespace fusible {
 namespace {
@@ -13,20 +14,6 @@ constexpr std::size_t kMostAlternatives = 8;
 constexpr int kMostOfOneFamily = 6;
 // How far off the cost model may be.
 constexpr double kSlowestWorthTiming = 1.6;
-
-Decomposition split_off_program(const Region& product, FusedModel& model) {
-  const Access sums = model.allocate(Buffer::Role::kTemporary, DType::kF32, product.domain);
-  Region bare = product;
-  bare.program = Program::identity(DType::kF32);
-  bare.loads = {};
-  bare.stores = {sums};
-  Region rest = product;
-  rest.anchor = anchor::None{};
-  rest.operands = {};
-  rest.loads.insert(rest.loads.begin(), sums);
-  rest.notes = {"not fused into the product: the library's product and this step are faster together"};
-  return {bare, rest};
-}
 
 struct Ranked {
   Tactic tactic;
@@ -53,14 +40,6 @@ std::vector<Ranked> rank_tactics(const Problem& problem, std::vector<std::string
 }
 
 }  // namespace
-
-std::vector<Decomposition> decompose(const Region& region, const Target& target, FusedModel& model) {
-  std::vector<Decomposition> decompositions{{region}};
-  if (target.is_gpu() && region.as<anchor::Product>() != nullptr) {
-    decompositions.push_back(split_off_program(region, model));
-  }
-  return decompositions;
-}
 
 std::string Alternative::to_string() const {
   std::string text;
@@ -94,7 +73,8 @@ std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decomp
     if (steps.size() < regions.size()) continue;
     for (const Ranked& choice : choices) {
       // A generated kernel gains nothing from running apart from an elementwise program.
-      if (steps.size() > 1 && !steps[1].region.program.reduces_rows() && !family_of(choice.tactic).is_library())
+      if (steps.size() > 1 && kind_of(steps[1].region) != "reduce" && kind_of(steps[1].region) != "gemm" &&
+          !family_of(choice.tactic).is_library())
         continue;
       steps[0].tactic = choice.tactic;
       Alternative& alternative = alternatives.emplace_back(Alternative{steps});

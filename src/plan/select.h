@@ -11,9 +11,10 @@ namespace fusible {
 /// Regions that give one result when run in order.
 using Decomposition = std::vector<Region>;
 
-/// The region itself and, for a product on a GPU, its bare sums followed by its program, which a library can run.
-/// It adds the buffers that these need; a buffer that no step uses takes no memory.
-std::vector<Decomposition> decompose(const Region& region, const Target& target, FusedModel& model);
+/// Divides regions that run in order into groups, and gives the ways to run each group. The first way is always one
+/// region. It adds the buffers that the others need; a buffer that no step uses takes no memory.
+std::vector<std::vector<Decomposition>> decompose(std::span<const Region> regions, const Target& target,
+                                                  FusedModel& model);
 
 struct Alternative {
   std::vector<Step> steps;

@@ -49,7 +49,7 @@ std::string print(const Program& program) {
 
 std::string_view kind_of(const Region& region) {
   if (region.as<anchor::Recurrence>() != nullptr) return "rnn";
-  if (region.as<anchor::Product>() != nullptr) return "gemm";
+  if (region.as<anchor::Product>() != nullptr || region.as<anchor::Chain>() != nullptr) return "gemm";
   if (region.as<anchor::Attention>() != nullptr) return "attention";
   if (region.program.reduces_rows()) return "reduce";
   if (region.as<anchor::Gather>() != nullptr) return "gather";
@@ -81,6 +81,7 @@ std::string signature_of(const Region& region, const Sizes& sizes) {
     text += fmt::format(" gates {} reversed {}", fmt::join(op.product_gates, "+"), fmt::join(op.reversed, ","));
     for (const Program& cell : op.cells) text += " " + print(cell);
   }
+  if (const auto* chain = region.as<anchor::Chain>()) text += " between " + print(chain->between);
   if (attention != nullptr) {
     text += " score " + print(attention->score);
     if (attention->causal) text += fmt::format(" causal {}", attention->causal->evaluate(sizes));

@@ -114,7 +114,7 @@ class KernelLaunch final : public DeviceLaunch {
   }
 
  private:
-  std::array<CUtensorMap, 2> encoded_maps_{};
+  std::array<CUtensorMap, 3> encoded_maps_{};
   std::shared_ptr<const Module> module_;
   Sizes sizes_;
   std::size_t scratch_bytes_;

@@ -173,7 +173,7 @@ class GeneratedAttention final : public Family {
     if (uses_wgmma_) {
       source.include("common/wgmma.cuh");
       source.add(write_wgmma(shaping.keys, attention.operand, FirstOperand::kShared));
-      source.add(write_wgmma(round_up(shaping.values, 16), attention.operand, FirstOperand::kRegisters));
+      source.add(write_wgmma(round_up(shaping.values, 16), attention.operand, FirstOperand::kRegistersWithTransposedB));
     }
     source.include(uses_wgmma_ ? "attention/wgmma_products.cuh" : "attention/mma_products.cuh");
     source.include("attention/softmax.cuh");

@@ -29,10 +29,3 @@ __forceinline__ void request_tile(const Arguments& a, char* tile, Index head, in
     copy_async<16>(shared_address(tile) + Layout::offset(row, byte), from, present);
   }
 }
-
-// The sums of one product already lie as the first operand of the next: two tiles of them with 16 bits, or else one.
-__forceinline__ uint4 as_first_operand(const float (&p)[4], const float (&next)[4]) {
-  if (kOperandBytes == 4) return {operand_word(p[0]), operand_word(p[2]), operand_word(p[1]), operand_word(p[3])};
-  return {operand_word(p[0], p[1]), operand_word(p[2], p[3]), operand_word(next[0], next[1]),
-          operand_word(next[2], next[3])};
-}

@@ -39,6 +39,13 @@ __forceinline__ Fragment interleave(uint4 top, uint4 bottom) {
   return {{top.x, bottom.x, top.y, bottom.y}, {top.z, bottom.z, top.w, bottom.w}};
 }
 
+// The sums of one product already lie as the first operand of the next: two tiles of them with 16 bits, or else one.
+__forceinline__ uint4 as_first_operand(const float (&p)[4], const float (&next)[4]) {
+  if (kOperandBytes == 4) return {operand_word(p[0]), operand_word(p[2]), operand_word(p[1]), operand_word(p[3])};
+  return {operand_word(p[0], p[1]), operand_word(p[2], p[3]), operand_word(next[0], next[1]),
+          operand_word(next[2], next[3])};
+}
+
 // Four 8 x 8 matrices of 16-bit elements. Each lane gives the address of one row.
 __forceinline__ uint4 load_transposed(unsigned address) {
   uint4 words;

@@ -28,7 +28,10 @@ std::string write_wgmma(int64_t columns, Operand operand, FirstOperand first) {
 }})",
       fmt::arg("tiles", columns / 8), fmt::arg("columns", columns), fmt::arg("a_type", is_shared ? "Bits64" : "uint4"),
       fmt::arg("type", operand == Operand::kFp16 ? "f16" : "bf16"), fmt::arg("registers", registers), fmt::arg("a", a),
-      fmt::arg("b", count), fmt::arg("adds", count + 1), fmt::arg("transposes", is_shared ? "0, 0" : "1"),
+      fmt::arg("b", count), fmt::arg("adds", count + 1),
+      fmt::arg("transposes", is_shared                           ? "0, 0"
+                             : first == FirstOperand::kRegisters ? "0"
+                                                                 : "1"),
       fmt::arg("constraints", constraints),
       fmt::arg("a_constraints", is_shared ? R"("l"(a))" : R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))"));
 }

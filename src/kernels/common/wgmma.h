@@ -10,8 +10,8 @@ namespace fusible {
 /// Why `wgmma` cannot be used.
 std::optional<std::string> wgmma_refusal(const Target& target, Operand operand);
 
-/// Where A is. With A in registers, B's rows run along the columns of the result and not along K.
-enum class FirstOperand : bool { kShared, kRegisters };
+/// Where A is. In the last case B's rows run along the columns of the result, and not along K.
+enum class FirstOperand : std::uint8_t { kShared, kRegisters, kRegistersWithTransposedB };
 
 /// Defines `wgmma<Adds>(sums, a, b)` for 64 rows and these columns. The instruction lists each register of the sums, so
 /// their number cannot be a template's parameter.

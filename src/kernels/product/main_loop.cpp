@@ -15,12 +15,12 @@ constexpr int kBarrierBytes = 256;
 
 int MainLoop::stages(const Target& target) const {
   const int free_bytes =
-      target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes() : 0) - held_blocks * tile_n * kStageRowBytes;
+      target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes() : 0) - held_rows() * kStageRowBytes;
   return std::min(free_bytes / (streamed_rows() * kStageRowBytes), uses_wgmma ? 8 : 4);
 }
 
 int MainLoop::shared_bytes(const Target& target) const {
-  const int pipeline = (stages(target) * streamed_rows() + held_blocks * tile_n) * kStageRowBytes;
+  const int pipeline = (stages(target) * streamed_rows() + held_rows()) * kStageRowBytes;
   return uses_wgmma ? pipeline + kBarrierBytes + spare_bytes() : pipeline;
 }
 
@@ -43,6 +43,7 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kTakesTurns", takes_turns ? 1 : 0);
   source.define("kGroup", group);
   source.define("kSplits", splits);
+  source.define("kChains", chains ? 1 : 0);
   source.define("kHeldBlocks", held_blocks);
   source.define("kShared", static_cast<int>(shared));
   source.include("product/tile.cuh");

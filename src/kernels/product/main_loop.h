@@ -18,8 +18,10 @@ struct MainLoop {
   int splits = 1;
   /// Whether two warpgroups take turns at tiles of 64 rows. For `wgmma`.
   bool takes_turns = false;
-  /// Stages' worth of B that stay in shared memory; see tile.cuh. It needs `takes_turns`.
+  /// Stages' worth of B that stay in shared memory; see tile.cuh. It needs `takes_turns`, or `chains`.
   int held_blocks = 0;
+  /// Whether the held blocks are A's, and the stages take the two Bs of a chain.
+  bool chains = false;
   /// The operand that the two blocks of a cluster have in common. For `wgmma`.
   enum class Shared : std::uint8_t { kNone, kA, kB } shared = Shared::kNone;
 
@@ -33,7 +35,8 @@ struct MainLoop {
   int a_box() const { return shared == Shared::kA ? tile_m / 2 : tile_m; }
   int b_box() const { return tile_n / parts / (shared == Shared::kB ? 2 : 1); }
   /// That pass through the stages.
-  int streamed_rows() const { return tile_m + (held_blocks > 0 ? 0 : tile_n); }
+  int streamed_rows() const { return chains ? 256 : tile_m + (held_blocks > 0 ? 0 : tile_n); }
+  int held_rows() const { return held_blocks * (chains ? tile_m : tile_n); }
   /// As many as fit, and as help. A tile needs at least 2.
   int stages(const Target& target) const;
   int shared_bytes(const Target& target) const;

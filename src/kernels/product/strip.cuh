@@ -53,6 +53,10 @@ struct Strip {
   // Before the main loop, which leaves the loads time to come from DRAM.
   __forceinline__ void start() {
     fetch_first();
+    prefetch();
+  }
+
+  __forceinline__ void prefetch() const {
 #pragma unroll
     for (const Row& row : rows) {
       for_each_load(row, [&]<class A>(A, Index offset) {

@@ -1,5 +1,5 @@
 // What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks, kTakesTurns, kShared,
-// kSplits and kGroup.
+// kSplits, kChains and kGroup.
 //
 // A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
 // places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:
@@ -15,8 +15,9 @@ constexpr int kPartRows = kTileN / kParts;
 constexpr int kStageRowBytes = 128;
 // A shallow product may keep its rows of B, all kHeldBlocks stages' worth, for all of a block's tiles. That takes most
 // of the load off L2.
-constexpr bool kHoldsB = kHeldBlocks > 0;
-constexpr int kStageBytes = (kTileM + (kHoldsB ? 0 : kTileN)) * kStageRowBytes;
+constexpr bool kHoldsB = kHeldBlocks > 0 && !kChains;
+// A chain holds A, and has stages of its own kind; see chain.cuh.
+constexpr int kStageBytes = (kChains ? 256 : kTileM + (kHoldsB ? 0 : kTileN)) * kStageRowBytes;
 
 // The two blocks of a cluster may have the same rows of one operand. Each then loads half of them, for both.
 constexpr bool kSharesA = kShared == 1, kSharesB = kShared == 2;
@@ -28,7 +29,7 @@ __forceinline__ int shuffled_column(int row) {
 }
 
 struct TensorMaps {
-  TensorMap a, b;
+  TensorMap a, b, inner_b;
 };
 
 // Rows of one operand, both as the copy engine and as plain loads find them. Rows past the end give any values.

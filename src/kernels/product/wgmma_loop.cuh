@@ -7,7 +7,7 @@ constexpr int kThreads = 128 * (kConsumers + 1);
 constexpr int kSumWarps = kTileM / 16;
 constexpr int kRowTiles = 1;
 constexpr int kPartTiles = kPartRows / 8;
-constexpr int kHeldBlockBytes = kTileN * kStageRowBytes;
+constexpr int kHeldBlockBytes = (kChains ? kTileM : kTileN) * kStageRowBytes;
 constexpr int kBarriersAt = kStages * kStageBytes + kHeldBlocks * kHeldBlockBytes;
 constexpr int kPipelineBytes = kBarriersAt + 256;
 constexpr int kBlockDepth = kStageRowBytes / kOperandBytes;
@@ -140,7 +140,7 @@ struct Consumer {
 };
 
 __forceinline__ void prepare_pipeline(const TensorMaps& maps) {
-  if (const int index = threadIdx.x; index < 2 * kStages + (kTakesTurns ? 2 + kHeldBlocks : 0)) {
+  if (const int index = threadIdx.x; index < 2 * kStages + (kTakesTurns || kChains ? 2 + kHeldBlocks : 0)) {
     const bool is_empty = index < 2 * kStages && index % 2 == 1, is_turn = index / 2 == kStages;
     barrier_at(index).init(is_empty ? kSumWarps * (kShared != 0 ? 2 : 1) : is_turn ? kSumWarps : 1);
     asm volatile("fence.proxy.async;" ::: "memory");
@@ -189,7 +189,7 @@ __forceinline__ void sync_sum_warps() { sync_named<32 * kSumWarps>(1); }
 template <class Body>
 __forceinline__ void run_roles(Body&& body) {
   // 384 threads start with 168 registers each, which wide tiles outgrow.
-  constexpr bool kMovesRegisters = kConsumers == 2 && kTileN > 64;
+  constexpr bool kMovesRegisters = kConsumers == 2 && (kTileN > 64 || kChains);
   if (threadIdx.x >= 128 * kConsumers) {
     if constexpr (kMovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     if (threadIdx.x == 128 * kConsumers) {

@@ -44,6 +44,8 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"product_split", ProductSpec{.m = 128, .n = 768, .k = 3072, .dtype = DType::kF16}},
     {"product_norm", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true}},
     {"product_float_norm", ProductSpec{.m = 100000, .n = 256, .k = 1024, .has_norm = true}},
+    {"chain", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true, .inner = 1024}},
+    {"chain_float", ProductSpec{.m = 100000, .n = 256, .k = 256, .has_norm = true, .inner = 1024}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
     {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
     {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},

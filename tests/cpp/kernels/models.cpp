@@ -57,9 +57,14 @@ void ModelTest::add(const LayerSpec& spec) {
 
 void ModelTest::add(const ProductSpec& spec) {
   const Dim rows = Dim::symbol(0);
-  const Value a = input(random(spec.dtype, {spec.batch, spec.m, spec.k}), {spec.batch, rows, spec.k});
-  const Value b = spec.batch > 1 ? input(random(spec.dtype, {spec.batch, spec.k, spec.n}))
-                                 : constant(random(spec.dtype, {spec.k, spec.n}));
+  Value a = input(random(spec.dtype, {spec.batch, spec.m, spec.k}), {spec.batch, rows, spec.k});
+  if (spec.inner > 0) {
+    a = b_->matmul(a, constant(random(spec.dtype, {spec.k, spec.inner}, 0.1)), spec.dtype);
+    a = b_->map({a, constant(random(spec.dtype, {spec.inner}))}, [](auto in) { return tanh(in[0] + in[1]); });
+  }
+  const int64_t depth = spec.inner > 0 ? spec.inner : spec.k;
+  const Value b = spec.batch > 1 ? input(random(spec.dtype, {spec.batch, depth, spec.n}))
+                                 : constant(random(spec.dtype, {depth, spec.n}));
   const Value sums = b_->matmul(a, b, spec.dtype);
   if (!spec.has_epilogue) return output(sums);
   const Value residual = input(random(spec.dtype, {spec.batch, spec.m, spec.n}), {spec.batch, rows, spec.n});

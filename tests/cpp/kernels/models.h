@@ -20,6 +20,8 @@ struct ProductSpec {
   int64_t batch = 1, m = 0, n = 0, k = 0;
   DType dtype = DType::kF32;
   bool has_epilogue = true, has_norm = false;
+  /// If set, another product of this width and a tanh come first.
+  int64_t inner = 0;
 };
 
 struct GatherSpec {

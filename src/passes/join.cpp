@@ -1,4 +1,4 @@
-#include "passes/join_rows.h"
+#include "passes/join.h"
 
 #include <algorithm>
 
@@ -10,7 +10,31 @@ Access with_batch(Access access) {
   return access;
 }
 
+void add_sources(Region& joined, const Region& part) {
+  for (const std::string& source : part.sources) {
+    if (std::ranges::find(joined.sources, source) == joined.sources.end()) joined.sources.push_back(source);
+  }
+}
+
 }  // namespace
+
+std::optional<Region> join_products(const Region& first, const Region& second) {
+  const auto* inner = first.as<anchor::Product>();
+  const auto* outer = second.as<anchor::Product>();
+  if (inner == nullptr || outer == nullptr || inner->operand != outer->operand || first.stores.size() != 1)
+    return std::nullopt;
+  const Access& between = first.stores[0];
+  if (first.domain[0] != 1 || between.buffer != second.operands[0].buffer || between.view != second.operands[0].view) {
+    return std::nullopt;
+  }
+  Region joined = second;
+  joined.anchor = anchor::Chain{first.program, between.scale, inner->operand};
+  joined.operands = {first.operands[0], second.operands[1], first.operands[1]};
+  joined.operands.insert(joined.operands.end(), first.loads.begin(), first.loads.end());
+  joined.sources = first.sources;
+  add_sources(joined, second);
+  return joined;
+}
 
 std::optional<Region> join_rows(const Region& product, const Region& rows, bool is_read_elsewhere) {
   if (product.as<anchor::Product>() == nullptr || product.stores.size() != 1 || product.runs_at_load())
@@ -48,9 +72,7 @@ std::optional<Region> join_rows(const Region& product, const Region& rows, bool 
   }
   for (const int output : program.inline_call(rows.program, arguments)) program.add_output(output);
   for (const Access& store : rows.stores) joined.stores.push_back(with_batch(store));
-  for (const std::string& source : rows.sources) {
-    if (std::ranges::find(joined.sources, source) == joined.sources.end()) joined.sources.push_back(source);
-  }
+  add_sources(joined, rows);
   return joined;
 }
 
