@@ -61,7 +61,8 @@ Totals write_totals(const Program& program) {
 // The last float32 value before the reductions through which all that follows depends on the anchor.
 int find_waist(const Region& region) {
   const std::vector<Instruction>& code = region.program.instructions();
-  if (region.as<anchor::Product>() == nullptr || !region.program.reduces_rows()) return -1;
+  const bool has_sums = region.as<anchor::Product>() != nullptr || region.as<anchor::Chain>() != nullptr;
+  if (!has_sums || !region.program.reduces_rows()) return -1;
   // The last instruction that reads each one that depends on the anchor, or the end for an output.
   std::map<int, int> last_use;
   int first_reduction = static_cast<int>(code.size());
