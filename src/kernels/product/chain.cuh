@@ -100,10 +100,7 @@ __forceinline__ void multiply_tile(const Arguments& a, Consumer& consumer, int t
     pin(sums[0]);
     if (first == (kChunks - 1) / 2 * kChunk) Strip(a, 0, top + first_row(), 0).prefetch();
   }
-  // Or the compiler would work out the epilogue's addresses once, and keep them through the main loop.
-  int left = 0;
-  asm volatile("mov.u32 %0, %0;" : "+r"(left));
-  Strip strip(a, 0, top + first_row(), left);
+  Strip strip(a, 0, top + first_row(), 0);
   strip.fetch_first();
   strip.finish(sums[0]);
 }

@@ -16,7 +16,7 @@ int64_t pieces_ahead(const Region& region, int64_t vector) {
     if (single_stride(load.view.axes[2]) != 0)
       bytes += rows * std::max<int64_t>(vector * static_cast<int64_t>(size_of(load.dtype)), 4);
   }
-  return std::clamp<int64_t>((region.program.reduces_rows() ? 120 : 200) / bytes - 1, 0, 4);
+  return std::clamp<int64_t>((region.program.reduces_rows() ? 150 : 200) / bytes - 1, 0, 4);
 }
 
 }  // namespace

@@ -76,6 +76,8 @@ struct Strip {
   __forceinline__ void for_each_piece(float (&sums)[kPartTiles][4], Visit visit) {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
+      // With no store to stop it, the compiler would move all loads to the front, and run out of registers.
+      if (kPhases > 0 && piece == kPieces / 2) __syncwarp();
       fetch(piece + kAhead);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
