@@ -11,13 +11,14 @@ import torch
 
 import fusible
 import networks
+import peers
 import timing
-from networks import Recurrent
-from problems import Problem
+from networks import Network
+from problems import Problem, Settings
 
 Measurements = dict[str, Any]
 
-CHECKED_SEQUENCES = 8
+CHECKED_ROWS = 8
 FLOAT32_ERROR_LIMIT = 1e-3
 
 
@@ -25,49 +26,40 @@ def _relative_error(got: torch.Tensor, exact: torch.Tensor) -> float:
     return float((got.double() - exact).norm() / exact.norm())
 
 
-def _check(engine: fusible.Engine, module: Recurrent, like: torch.Tensor) -> Measurements:
-    """The error against float64 on a fresh input, over sequences from all parts of the batch."""
-    x = torch.randn_like(like)
-    rows = torch.linspace(0, len(x) - 1, min(len(x), CHECKED_SEQUENCES)).round().long()
-    exact = module.converted(torch.float64)(x[rows].double())
-    limit = FLOAT32_ERROR_LIMIT if x.dtype == torch.float32 else 1.5 * _relative_error(module(x)[rows], exact)
-    return {"error": _relative_error(engine(x)[rows], exact), "error_limit": limit}
+def _check(engine: fusible.Engine, fresh: Network) -> Measurements:
+    """The error against float64, over rows from all parts of the batch."""
+    got = engine(*fresh.inputs.values())
+    rows = torch.linspace(0, len(got) - 1, min(len(got), CHECKED_ROWS)).round().long()
+    exact = Network(fresh.module, {name: x[rows] for name, x in fresh.inputs.items()}).converted(torch.float64)()
+    limit = FLOAT32_ERROR_LIMIT if got.dtype == torch.float32 else 1.5 * _relative_error(fresh()[rows], exact)
+    return {"error": _relative_error(got[rows], exact), "error_limit": limit}
 
 
-def _eager_peak_bytes(module: Recurrent, x: torch.Tensor) -> int:
+def _eager_peak_bytes(network: Network) -> int:
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
-    module(x)
-    return torch.cuda.max_memory_allocated() - before + sum(weight.nbytes for weight in module.parameters())
+    network()
+    return torch.cuda.max_memory_allocated() - before + sum(weight.nbytes for weight in network.module.parameters())
 
 
-def _time_on_gpu(engine: fusible.Engine, module: Recurrent, x: torch.Tensor, seconds: float) -> Measurements:
-    torch.backends.cudnn.allow_tf32 = True
-    half = partial(module.converted(torch.float16), x.half())
-    peers: dict[str, timing.Call] = {"fp16 eager": half, "fp16 graph": timing.in_cuda_graph(half)}
-    others = {"tf32 graph": timing.in_cuda_graph(partial(module, x))} if x.dtype == torch.float32 else {}
-    times = timing.race({"fusible": partial(engine, x), **peers, **others}, timing.cuda_ms, seconds)
+def _time_on_gpu(engine: fusible.Engine, problem: Problem, network: Network, settings: Settings) -> Measurements:
+    inputs = list(network.inputs.values())
+    rivals, others = peers.on_gpu(problem, network, settings.with_compile)
+    times = timing.race({"fusible": partial(engine, *inputs), **rivals, **others}, timing.cuda_ms, settings.seconds)
     plan = engine.plan().to_dict()
-    calls = int(min(50, max(3, seconds * 1e3 / 10 / times["fusible"])))
+    calls = int(min(50, max(3, settings.seconds * 1e3 / 10 / times["fusible"])))
     return {
         "ms": times,
-        "best_peer_ms": min(times[name] for name in peers),
-        "host_us": timing.enqueue_us(engine, x, calls),
-        "bytes": plan["workspace_bytes"] + plan["weight_bytes"] + engine(x).nbytes,
-        "peer_bytes": _eager_peak_bytes(module, x),
+        "best_peer_ms": min(times[name] for name in rivals),
+        "host_us": timing.enqueue_us(engine, inputs, calls),
+        "bytes": plan["workspace_bytes"] + plan["weight_bytes"] + engine(*inputs).nbytes,
+        "peer_bytes": _eager_peak_bytes(network),
     }
 
 
-def _time_on_cpu(engine: fusible.Engine, model: Path, x: torch.Tensor, seconds: float) -> Measurements:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # Or its threads spin in fusible's turn.
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feed = {"input": x.numpy()}
-    calls = {"fusible": partial(engine.run, feed), "onnxruntime": partial(session.run, None, feed)}
-    times = timing.race(calls, timing.host_ms, seconds)
+def _time_on_cpu(engine: fusible.Engine, network: Network, peer: timing.Call, seconds: float) -> Measurements:
+    feed = {name: x if x.dtype == torch.bfloat16 else x.numpy() for name, x in network.inputs.items()}
+    times = timing.race({"fusible": partial(engine.run, feed), "onnxruntime": peer}, timing.host_ms, seconds)
     return {"ms": times, "best_peer_ms": times["onnxruntime"]}
 
 
@@ -79,17 +71,21 @@ def _load_seconds(engine: fusible.Engine, path: Path) -> float:
     return time.perf_counter() - start
 
 
-def measure(problem: Problem, device: str, target: str | None, seconds: float) -> Measurements:
-    module, x = networks.make(problem, device)
+def measure(problem: Problem, settings: Settings) -> Measurements:
+    network = networks.make(problem, settings.device)
+    shapes = {name: x.shape for name, x in network.inputs.items()}
     with TemporaryDirectory() as folder, torch.no_grad():
         model = Path(folder, "model.onnx")
-        networks.export(module, x, model)
+        networks.export(network, model)
         os.environ["FUSIBLE_CACHE_DIR"] = str(Path(folder, "cache"))  # So that each build is a first one.
         start = time.perf_counter()
-        engine = fusible.compile(model, device=device, target=target, shapes={"input": x.shape})
+        engine = fusible.compile(model, device=settings.device, target=settings.target, shapes=shapes)
         build_seconds = time.perf_counter() - start
-        checked = _check(engine, module, x)
-        timed = _time_on_cpu(engine, model, x, seconds) if device == "cpu" else _time_on_gpu(engine, module, x, seconds)
+        checked = _check(engine, Network(network.module, networks.draw_inputs(problem, settings.device)))
+        if settings.device == "cpu":
+            timed = _time_on_cpu(engine, network, peers.on_cpu(problem, network, model), settings.seconds)
+        else:
+            timed = _time_on_gpu(engine, problem, network, settings)
         return {
             "build_s": build_seconds,
             "kernels": [step["kernel"] for step in engine.plan().to_dict()["steps"]],
@@ -99,11 +95,11 @@ def measure(problem: Problem, device: str, target: str | None, seconds: float) -
         }
 
 
-def measure_or_explain(problem: Problem, device: str, target: str | None, seconds: float) -> Measurements:
+def measure_or_explain(problem: Problem, settings: Settings) -> Measurements:
     """Raises only if the process can measure nothing more."""
     try:
-        return measure(problem, device, target, seconds)
+        return measure(problem, settings)
     except (fusible.Error, RuntimeError) as error:
-        if device != "cpu":
+        if settings.device != "cpu":
             torch.cuda.synchronize()  # After a kernel's fault, every CUDA call fails.
         return {"failure": str(error)}

@@ -1,57 +1,131 @@
-"""A problem as a PyTorch module with seeded random weights, and as an ONNX file."""
+"""A problem as a PyTorch module with seeded random weights, as random inputs, and as an ONNX file."""
 
 import copy
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from problems import Problem
+import encoders
+from problems import PATCH, VOCABULARY, Encoder, Mlp, Problem, Recurrent
+
+Inputs = dict[str, Tensor]
+"""By their names in the ONNX file, in the module's order. The first axis of each is the batch."""
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
-class Recurrent(nn.Module):
-    def __init__(self, problem: Problem) -> None:
+class RecurrentLayers(nn.Module):
+    def __init__(self, problem: Recurrent) -> None:
         super().__init__()
         kind = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}[problem.cell]
         both = problem.directions == 2
         self.rnn = kind(problem.inputs, problem.hidden, problem.layers, bidirectional=both, batch_first=True)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        sequence: torch.Tensor = self.rnn(x)[0]
+    def forward(self, x: Tensor) -> Tensor:
+        sequence: Tensor = self.rnn(x)[0]
         return sequence
 
-    def converted(self, dtype: torch.dtype) -> "Recurrent":
-        """A copy in another type, with its weights in the one block that cuDNN wants."""
-        module = copy.deepcopy(self).to(dtype)
-        module.rnn.flatten_parameters()
-        return module
+
+def _make_module(problem: Problem) -> nn.Module:
+    match problem:
+        case Recurrent():
+            return RecurrentLayers(problem)
+        case Mlp(width=width):
+            return nn.Sequential(nn.Linear(width, 4 * width), nn.Linear(4 * width, width))
+        case Encoder(form="encoder"):
+            return encoders.stock_encoder(problem)
+        case Encoder(form="vit"):
+            return encoders.Vit(problem)
+        case Encoder():
+            return encoders.Bert(problem)
 
 
-def make(problem: Problem, device: str) -> tuple[Recurrent, torch.Tensor]:
-    """The module and its input."""
+def _draw_inputs(problem: Problem) -> Inputs:
+    match problem:
+        case Recurrent():
+            return {"input": torch.randn(problem.batch, problem.steps, problem.inputs)}
+        case Mlp():
+            return {"input": torch.randn(problem.batch, problem.width)}
+        case Encoder(form="encoder"):
+            return {"input": torch.rand(problem.batch, problem.tokens, problem.width)}
+        case Encoder(form="vit"):
+            side = PATCH * problem.patches_a_side
+            return {"image": torch.randn(problem.batch, 3, side, side)}
+        case Encoder(batch=batch, tokens=tokens):
+            inputs = {"ids": torch.randint(VOCABULARY, (batch, tokens))}
+            if problem.form == "padded":
+                lengths = torch.randint(max(1, tokens // 4), tokens + 1, (batch, 1))
+                inputs["keep"] = (torch.arange(tokens) < lengths).long()
+            return inputs
+
+
+def _floats_to(dtype: torch.dtype, inputs: Inputs) -> Inputs:
+    return {name: x.to(dtype) if x.is_floating_point() else x for name, x in inputs.items()}
+
+
+def draw_inputs(problem: Problem, device: str) -> Inputs:
+    with torch.device(device):
+        return _floats_to(DTYPES[problem.dtype], _draw_inputs(problem))
+
+
+@dataclass(frozen=True)
+class Network:
+    """A module with the inputs to call it on."""
+
+    module: nn.Module
+    inputs: Inputs
+
+    def __call__(self) -> Tensor:
+        output: Tensor = self.module(*self.inputs.values())
+        return output
+
+    def converted(self, dtype: torch.dtype) -> "Network":
+        module = copy.deepcopy(self.module).to(dtype)
+        if isinstance(module, RecurrentLayers):
+            module.rnn.flatten_parameters()  # cuDNN wants the weights in one block.
+        return Network(module, _floats_to(dtype, self.inputs))
+
+
+def make(problem: Problem, device: str) -> Network:
     torch.manual_seed(0)
     with torch.device(device):
-        module = Recurrent(problem)
-        x = torch.randn(problem.batch, problem.steps, problem.inputs)
-    for vector in module.parameters():  # Trained biases are not zero.
+        module = _make_module(problem)
+    inputs = draw_inputs(problem, device)
+    for vector in module.parameters():  # Trained biases are not zero, nor gains one.
         if vector.dim() == 1:
             vector.data += 0.05 * torch.randn_like(vector)
-    dtype = torch.float16 if problem.bits == 16 else torch.float32
-    return module.eval().to(dtype).requires_grad_(False), x.to(dtype)
+    return Network(module.eval().to(DTYPES[problem.dtype]).requires_grad_(False), inputs)
 
 
-def export(module: Recurrent, x: torch.Tensor, path: Path) -> None:
-    """Batch and time are dynamic, so one element of each is enough to trace."""
-    axes = {0: "batch", 1: "time"}
-    with warnings.catch_warnings(action="ignore"):
+@contextmanager
+def traceable_attention() -> Iterator[None]:
+    """PyTorch's fast path makes an encoder layer one op, which neither its exporter nor its compiler sees into."""
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(True)
+
+
+def export(network: Network, path: Path) -> None:
+    """The batch is dynamic, and so is a recurrent network's time, so a corner of the inputs is enough to trace."""
+    if isinstance(network.module, RecurrentLayers):
+        axes, opset, corners = {0: "batch", 1: "time"}, 14, [x[:1, :1] for x in network.inputs.values()]
+    else:
+        axes, opset, corners = {0: "batch"}, 20, [x[:2] for x in network.inputs.values()]
+    with warnings.catch_warnings(action="ignore"), traceable_attention():
         torch.onnx.export(
-            module,
-            (x[:1, :1].contiguous(),),
+            network.module,
+            tuple(x.contiguous() for x in corners),
             path,
-            input_names=["input"],
+            input_names=list(network.inputs),
             output_names=["output"],
-            dynamic_axes={"input": axes, "output": axes},
-            opset_version=14,
+            dynamic_axes=dict.fromkeys([*network.inputs, "output"], axes),
+            opset_version=opset,
             dynamo=False,
         )

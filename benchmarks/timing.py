@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 
@@ -46,19 +47,28 @@ def race(calls: Mapping[str, Call], clock: Clock, seconds: float) -> dict[str, f
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+@dataclass(frozen=True)
+class _Replay:
+    graph: torch.cuda.CUDAGraph
+    captured: Call
+    """Keeps alive the tensors that the graph reads."""
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
 def in_cuda_graph(call: Call) -> Call:
-    """The caller keeps the tensors that `call` reads alive."""
     call()  # Libraries set themselves up on first use, which a graph cannot capture.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
-    return graph.replay
+    return _Replay(graph, call)
 
 
-def enqueue_us(call: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, count: int) -> float:
-    """The median host time of a call that does not wait, with a new input and a new output each time."""
-    y = call(x)
-    inputs = [x.clone() for _ in range(count)]
+def enqueue_us(call: Callable[..., torch.Tensor], like: Sequence[torch.Tensor], count: int) -> float:
+    """The median host time of a call that does not wait, with new inputs and a new output each time."""
+    y = call(*like)
+    inputs = [[x.clone() for x in like] for _ in range(count)]
     # These are freed into PyTorch's cache, so that no call has to ask the driver for memory.
     outputs = [torch.empty_like(y) for _ in range(count)]
     outputs.clear()
@@ -66,7 +76,7 @@ def enqueue_us(call: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor, co
     times = []
     for fresh in inputs:
         start = time.perf_counter()
-        outputs.append(call(fresh))
+        outputs.append(call(*fresh))
         times.append(time.perf_counter() - start)
     torch.cuda.synchronize()
     return statistics.median(times) * 1e6
