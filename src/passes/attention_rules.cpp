@@ -164,6 +164,15 @@ void unify_types(Rewriter& rw, std::vector<Value>& operands) {
   }
 }
 
+// Whether a score can be -infinity, as it also is when finite fills overflow.
+bool can_mask(const Program& score) {
+  constexpr double kLargestSum = 1e20;
+  const auto rounds = [](const Instruction& step) { return step.opcode == kCast && is_half(step.dtype); };
+  return std::ranges::any_of(score.instructions(), rounds) ||
+         bound_program(score, std::array{Interval{-kLargestSum, kLargestSum}})[0].low <
+             std::numeric_limits<float>::lowest();
+}
+
 // `sum` is the score's input that is the product of `operands`.
 Value add_attention(Rewriter& rw, Value root, const Collector& found, Softmax softmax, int sum,
                     std::array<Value, 2> operands) {
@@ -194,11 +203,8 @@ Value add_attention(Rewriter& rw, Value root, const Collector& found, Softmax so
   op.score =
       simplify(op.score, {.keeps_roundings = rw.keeps_roundings() && !is_half(op.result), .merges_scales = true});
   // A guard means nothing where no row can be masked.
-  constexpr double kLargestSum = 1e20;
-  const bool can_mask =
-      bound_program(op.score, std::array{Interval{-kLargestSum, kLargestSum}})[0].low == Interval{}.low;
   op.zeroes_masked_rows =
-      softmax.zeroes_masked_rows && (can_mask || (!op.causal.empty() && !op.causal[0].never_negative()));
+      softmax.zeroes_masked_rows && (can_mask(op.score) || (!op.causal.empty() && !op.causal[0].never_negative()));
 
   rw.absorb(found.inputs[sum].base);
   for (const Value map : found.maps | std::views::reverse) rw.absorb(map);

@@ -14,6 +14,7 @@ using Found = std::optional<Position>;
 
 // Beyond these a formula could overflow, and is not a position anyway.
 constexpr double kLargest = 0x1p30;
+constexpr double kLargestNarrow = 16;
 constexpr std::size_t kLongestText = 200;
 constexpr int kMostVisits = 32;
 
@@ -79,7 +80,7 @@ class PositionFinder {
       const Found value = instruction.opcode == Opcode::kInput ? of_value(inputs[instruction.input_index()])
                           : holds_positions(instruction.dtype) ? apply(instruction, operands, shape)
                                                                : std::nullopt;
-      values.push_back(value && is_modest(*value) ? value : std::nullopt);
+      values.push_back(value && is_modest(*value, instruction.dtype) ? value : std::nullopt);
     }
     return values;
   }
@@ -96,12 +97,16 @@ class PositionFinder {
                                                                                                : std::nullopt;
   }
 
-  bool is_modest(const Position& position) const {
+  // An int32 wraps at sizes that occur, unless it only counts.
+  bool is_modest(const Position& position, DType dtype) const {
     const Sizes sizes(graph_.symbols.size(), 2);
-    const auto suits = [&](const Dim& dim) {
-      return dim.to_string().size() < kLongestText && std::abs(static_cast<double>(dim.evaluate(sizes))) < kLargest;
+    const auto is_below = [&](const Dim& dim, double limit) {
+      return dim.to_string().size() < kLongestText && std::abs(static_cast<double>(dim.evaluate(sizes))) < limit;
     };
-    return suits(position.constant) && std::ranges::all_of(position.steps, suits);
+    const bool is_narrow = dtype == DType::kI32;
+    return is_below(position.constant, is_narrow && !position.constant.is_constant() ? kLargestNarrow : kLargest) &&
+           std::ranges::all_of(position.steps,
+                               [&](const Dim& step) { return is_below(step, is_narrow ? 2 : kLargest); });
   }
 
   static Found apply(const Instruction& instruction, std::span<const Found> x, const Dims& shape) {

@@ -62,6 +62,9 @@ class Simplifier {
 
   Program run(const Program& program) && {
     const std::vector<bool> quantized = find_quantized(program);
+    tests_for_nan_ = std::ranges::any_of(program.instructions(), [](const Instruction& instruction) {
+      return instruction.opcode == kEqual && instruction.operands[0] == instruction.operands[1];
+    });
     std::vector<int> values;
     for (Instruction instruction : program.instructions()) {
       for (int& operand : instruction.operands) operand = values[operand];
@@ -164,6 +167,8 @@ class Simplifier {
     if (!root.is(kDivide) || !root[0].is(kExp) || !root[1].is(kRowSum) || root[1][0] != root[0]) return {};
     const Term x = root[0][0];
     const bool is_shifted = x.is(kSubtract) && x[1].is(kRowMax) && x[1][0] == x[0];
+    // Without the maximum, a row of very low x is 0 / 0, which a guard may count on.
+    if (!is_shifted && tests_for_nan_) return {};
     const Expr power = is_shifted ? expr(root[0]) : exp(expr(x) - row_max(expr(x)));
     return (power * (1 / row_sum(power))).instruction();
   }
@@ -224,6 +229,7 @@ class Simplifier {
 
   const SimplifyOptions& options_;
   bool only_widens_;
+  bool tests_for_nan_ = false;
   Program out_;
 };
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fusible
-from models import make_model, normal, save
+from models import assert_close, make_model, normal, run_onnxruntime, save
 
 LOWEST = np.finfo(np.float32).min
 CONSTANTS = {
@@ -114,6 +114,29 @@ def test_a_mild_fill_is_not_causal(attend):
 def test_a_fully_masked_row_gives_what_its_spelling_gives(attend, tail):
     inputs = calls(seen=lambda b, i, j: (normal(b, 1, i, j) > 0) & (np.arange(i) != 2)[:, None])
     assert kinds(attend(SCORES + tail, inputs, {"seen": ["batch", 1, "queries", "keys"]})) == ["attention"]
+
+
+@pytest.mark.parametrize(
+    "probabilities",
+    [
+        "fill = Where(seen, zero, lowest) once = Add(s, fill) m = Add(once, fill) p = Softmax(m)",
+        "m = Where(seen, s, lowest) e = Exp(m) n = ReduceSum(e, last) p = Div(e, n)",
+    ],
+    ids=["fills overflow", "powers underflow"],
+)
+def test_a_guard_zeroes_rows_that_finite_fills_make_nan(tmp_path, device, probabilities):
+    inputs = calls(seen=lambda b, i, j: (normal(b, 1, i, j) > 0) & (np.arange(i) != 2)[:, None])[0]
+    guard = " bad = IsNaN(p) safe = Where(bad, zero, p) y = MatMul(safe, v)"
+    model = make_model(SCORES + probabilities + guard, inputs, constants=CONSTANTS)
+    # The reference works in double precision, where nothing overflows.
+    assert_close(fusible.compile(save(model, tmp_path), device=device).run(inputs), run_onnxruntime(model, inputs))
+
+
+def test_positions_wrap_in_int32(judge):
+    nodes = """shape = Shape(x) n = Gather(shape, first) i = Range(first, n, next) far = Mul(i, step)
+        narrow = Cast<to=6>(far) y = GreaterOrEqual(narrow, none)"""
+    constants = CONSTANTS | {"step": np.int64(10**9), "none": np.int32(0)}
+    judge(nodes, {"x": normal(8)}, axes={"x": ["n"]}, constants=constants)
 
 
 @pytest.mark.parametrize("sizes", [["batch", 1, 1, "keys"], ["other_batch", 1, 1, "other_keys"]])
