@@ -41,6 +41,7 @@ Placing place(std::string_view device, std::string_view target, std::string_view
   std::optional<Device> chosen = parse_device(device);
   if (!target.empty()) {
     const auto kind = find_target(target).is_gpu() ? Device::Kind::kCuda : Device::Kind::kCpu;
+    if (chosen == Device{} && kind == Device::Kind::kCuda) return {.target = find_target("cpu"), .rounds_as_gpu = true};
     require(!chosen || chosen->kind == kind, "the target {} cannot run on the device {}", target, device);
     if (!chosen) chosen = Device{kind};
   }

@@ -11,12 +11,14 @@
 namespace fusible {
 
 struct Placing {
-  Device device;
+  Device device{};
   Target target;
   /// The name of the target that is most like the card. Empty for the CPU.
   std::string card_kind{};
   /// Why "auto" took the CPU.
   std::string why_not_gpu{};
+  /// Whether the CPU was given a GPU's target, and so rounds the operands of products as that does.
+  bool rounds_as_gpu = false;
 };
 
 /// `device` is "auto", "cpu", "cuda" or "cuda:N". An empty `target` means the device's own, or `preferred_target` where

@@ -1,5 +1,7 @@
 #include "compile/lower.h"
 
+#include <algorithm>
+
 #include "passes/canonicalize.h"
 #include "passes/fuse.h"
 #include "passes/node_kinds.h"
@@ -39,12 +41,15 @@ std::vector<bool> LoweredModel::buffers_in_calls() const {
   return used;
 }
 
-LoweredModel lower(const Graph& graph, Precision precision, const Target& target) {
+LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu) {
   RemovalLog log;
   const bool keeps_roundings = precision == Precision::kStrict;
   const Graph canonical = merge_maps(canonicalize(graph, log, keeps_roundings), log, keeps_roundings);
   FusedModel model = fuse(merge_products(canonical, log), keeps_roundings);
-  if (target.is_gpu()) prepare_operands(model, precision);
+  const auto recurs = [](const Region& region) { return region.as<anchor::Recurrence>() != nullptr; };
+  require(!rounds_as_gpu || std::ranges::none_of(model.regions, recurs),
+          "the CPU cannot round a recurrent layer as a GPU does; leave out the target, or use a GPU");
+  if (target.is_gpu() || rounds_as_gpu) prepare_operands(model, precision);
 
   LoweredModel lowered{.target = target, .removed = explain_removals(graph, model, std::move(log))};
   std::vector<Region> in_calls;

@@ -24,6 +24,7 @@ struct LoweredModel {
   std::vector<bool> buffers_in_calls() const;
 };
 
-LoweredModel lower(const Graph& graph, Precision precision, const Target& target);
+/// `rounds_as_gpu` gives the CPU's products the operands that they have on a GPU.
+LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu = false);
 
 }  // namespace fusible

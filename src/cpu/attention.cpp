@@ -1,7 +1,9 @@
 // A task takes a block of one head's queries through both products, so only that block's scores exist at a time.
+#include <cstring>
 #include <limits>
 
 #include "cpu/epilogue.h"
+#include "cpu/gpu_rounding.h"
 #include "cpu/threads.h"
 #include "cpu/weights.h"
 
@@ -57,6 +59,9 @@ class AttentionLaunch final : public HostLaunch {
     const Memory score_memory(prepared_->scores, addresses);
     keys_.prepare(memory.operand(1), memory.scratch());
     values_.prepare(memory.operand(2), static_cast<std::byte*>(memory.scratch()) + keys_.scratch_bytes());
+    // The other operand types are rounded when they are stored.
+    if (anchor_.operand == Operand::kTf32)
+      round_significands({static_cast<float*>(memory.scratch()), scratch_bytes() / sizeof(float)}, anchor_.operand);
     scorer_.prepare(score_memory);
     epilogue_.prepare(memory);
     const int64_t heads = domain_[0] * domain_[1];
@@ -86,6 +91,10 @@ class AttentionLaunch final : public HostLaunch {
       const int64_t count = std::min(kBlockQueries, domain_[2] - first_query);
       const int64_t row = head * domain_[2] + first_query;
       const void* q = read_or_borrow(memory.operand(0), queries_, row * depth, count * depth, {room.data});
+      if (anchor_.operand == Operand::kTf32) {
+        if (q != room.data) q = std::memcpy(room.data, q, count * depth * sizeof(float));
+        round_significands({room.as<float>(), room.as<float>() + count * depth}, anchor_.operand);
+      }
       if (keys > 0) keys_.multiply(static_cast<const float*>(q), count, head, 0, keys, scores.as<float>(), keys, {});
       for (int64_t done = 0; done < count * keys; done += kTile) {
         float* tile = scores.as<float>() + done;
@@ -110,6 +119,7 @@ class AttentionLaunch final : public HostLaunch {
       return;
     }
     kernels().softmax(scores, visible, peak);
+    round_significands({scores, scores + visible}, anchor_.operand);
     std::fill(scores + visible, scores + key_count(), 0);
   }
 

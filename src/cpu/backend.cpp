@@ -4,6 +4,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "cpu/gpu_rounding.h"
 #include "cpu/launch.h"
 
 namespace fusible::cpu {
@@ -39,10 +40,11 @@ class HostSequence final : public Sequence {
   Signals signals_;
 };
 
-std::shared_ptr<Executable> load_region(const Region& region) {
-  ensure(region.as<anchor::PackRows>() == nullptr, "the CPU was given a step that only a GPU needs");
+std::shared_ptr<Executable> load_region(const Region& source) {
+  if (source.as<anchor::PackRows>() != nullptr) return load_pack_rows(source);
+  if (source.as<anchor::Recurrence>() != nullptr) return load_recurrence(source);
+  const Region region = with_scales_in_program(source);
   if (region.as<anchor::Product>() != nullptr) return load_product(region);
-  if (region.as<anchor::Recurrence>() != nullptr) return load_recurrence(region);
   if (region.as<anchor::Attention>() != nullptr) return load_attention(region);
   return region.program.reduces_rows() ? load_rows(region) : load_pointwise(region);
 }
