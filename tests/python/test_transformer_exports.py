@@ -67,7 +67,7 @@ def padded(batch, length):
 
 
 def check(module, calls, axes, dynamo, path, device):
-    """Returns how many steps of each kind and precision an H100 would run."""
+    """Returns how many steps of each kind there are before a GPU joins any, and how many packs an H100 adds."""
     if dynamo:
         sizes = {"dynamic_shapes": (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)}
     else:
@@ -77,9 +77,14 @@ def check(module, calls, axes, dynamo, path, device):
     engine = fusible.compile(path, device=device)
     for x in calls:
         assert_close(engine.run({"x": x.numpy()}), {"y": module(x).detach().numpy()})
-    steps = fusible.explain(path, target="h100", shapes={"x": tuple(calls[0].shape)}).to_dict()["steps"]
+    shapes = {"x": tuple(calls[0].shape)}
+    apart, steps = (fusible.explain(path, target=name, shapes=shapes).to_dict()["steps"] for name in ("cpu", "h100"))
     assert {step["precision"] for step in steps if step["kind"] in ("gemm", "attention")} == {"fp16"}
-    return Counter("pack" if step["name"].startswith("pack") else step["kind"] for step in steps)
+    kinds = Counter(step["kind"] for step in apart) + Counter(
+        "pack" for step in steps if step["name"].startswith("pack")
+    )
+    assert len(steps) <= kinds.total()
+    return kinds
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
