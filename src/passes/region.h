@@ -36,7 +36,7 @@ struct Access {
   View view{};
   /// The buffer's type. Loads and stores convert between it and the type that a program works in.
   DType dtype = DType::kF32;
-  /// The buffer holds each value times this power of two. It is 1 on the CPU.
+  /// The buffer holds each value times this power of two. It is 1 unless operands are rounded as on a GPU.
   double scale = 1;
   /// Whether the buffer is the same in every call. The view may still depend on dynamic sizes.
   bool is_constant = false;
