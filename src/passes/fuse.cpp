@@ -186,13 +186,8 @@ class Fuser {
 
   void explain(Region& region, std::optional<int> anchor) {
     if (region.as<anchor::Product>() != nullptr && anchor) {
-      for (const Access& store : region.stores) product_buffers_.insert(store.buffer);
       if (auto note = explain_missed_attention(graph_, graph_.nodes()[*anchor]))
         region.notes.push_back(std::move(*note));
-    }
-    const auto is_from_product = [&](const Access& load) { return product_buffers_.contains(load.buffer); };
-    if (region.program.reduces_rows() && std::ranges::any_of(region.loads, is_from_product)) {
-      region.notes.emplace_back("not fused into the product before it: a product's epilogue cannot reduce rows");
     }
   }
 
@@ -235,7 +230,6 @@ class Fuser {
   FusedModel model_;
   Placement placement_;
   std::set<Value> used_;
-  std::set<int> product_buffers_;
   std::vector<std::vector<Access>> accesses_;  // Of each node's results.
 };
 

@@ -26,6 +26,13 @@ Interval multiply(Interval a, Interval b) {
   return {low, high};
 }
 
+// A generous clip says nothing of how large the values are, and a scale taken from it would lose small ones.
+Interval minimum(Interval a, Interval b) {
+  constexpr double kLargestTellingClip = 8;
+  const auto [least, most] = std::minmax(a.high, b.high);
+  return {std::min(a.low, b.low), std::isinf(most) && least > kLargestTellingClip ? most : least};
+}
+
 Interval increasing(Interval a, double (*function)(double)) { return {function(a.low), function(a.high)}; }
 
 Interval bound_float(Opcode opcode, std::span<const Interval> x) {
@@ -39,9 +46,9 @@ Interval bound_float(Opcode opcode, std::span<const Interval> x) {
     case Opcode::kDivide:
       return x[1].low > 0 || x[1].high < 0 ? multiply(x[0], {1 / x[1].high, 1 / x[1].low}) : Interval{};
     case Opcode::kMin:
-      return {std::min(x[0].low, x[1].low), std::min(x[0].high, x[1].high)};
+      return minimum(x[0], x[1]);
     case Opcode::kMax:
-      return {std::max(x[0].low, x[1].low), std::max(x[0].high, x[1].high)};
+      return negate(minimum(negate(x[0]), negate(x[1])));
     case Opcode::kNegate:
       return negate(x[0]);
     case Opcode::kAbs:

@@ -69,3 +69,8 @@ def test_a_product_that_reaches_its_bound_stays_finite(run):
 def test_a_recurrent_layer_is_refused(run):
     with pytest.raises(fusible.Error, match="cannot round a recurrent layer"):
         run("y = RNN<hidden_size=4>(x, w, r)", {"x": normal(3, 2, 4)}, {"w": normal(1, 4, 4), "r": normal(1, 4, 4)})
+
+
+def test_a_generous_clip_does_not_cost_tiny_values_their_bits(run):
+    constants = {"w": normal(13, 7), "low": np.float32(-1000), "high": np.float32(1000)}
+    assert_close(*run("c = Clip(x, low, high) y = MatMul(c, w)", {"x": normal(5, 13) * np.float32(1e-8)}, constants))

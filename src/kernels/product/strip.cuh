@@ -77,7 +77,7 @@ struct Strip {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       // With no store to stop it, the compiler would move all loads to the front, and run out of registers.
-      if (kPhases > 0 && piece == kPieces / 2) __syncwarp();
+      if (kPhases > 0 && piece % 4 == 3) __syncwarp();
       fetch(piece + kAhead);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {

@@ -83,7 +83,6 @@ TEST_F(Encoder, RunsAFloat32BlockAfterANormInFp16WithNoPackStep) {
       outline(model),
       ElementsAre("reduce in0 -> t t:f16", "product t:f16 d:f16 d d -> t:f16", "attention t:f16 t:f16 t:f16 -> t:f16",
                   testing::MatchesRegex("product t:f16 d:f16 (t w|w t) d -> t"), "reduce t -> out0"));
-  EXPECT_THAT(model.regions.back().notes, ElementsAre(HasSubstr("not fused into the product")));
 }
 
 TEST_F(Encoder, UndoesTheScalesOfAttentionsOperandsInItsPrograms) {
