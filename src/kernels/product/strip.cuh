@@ -76,8 +76,8 @@ struct Strip {
   __forceinline__ void for_each_piece(float (&sums)[kPartTiles][4], Visit visit) {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      // With no store to stop it, the compiler would move all loads to the front, and run out of registers.
-      if (kPhases > 0 && piece % 4 == 3) __syncwarp();
+      // The compiler would move all of a pass's loads to its front, and a chain has no registers to spare for that.
+      if (kChains && kPhases > 0 && piece % 4 == 3) __syncwarp();
       fetch(piece + kAhead);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
