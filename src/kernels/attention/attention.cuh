@@ -37,6 +37,9 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
 #pragma unroll 1
   for (int first = 0; first < keys; first += kKeys) {
     wait_for_copies<0>();
+    if (first == 0) round_tile<QueryLayout>(shared_memory);
+    round_tile<KeyLayout>(keys_at(first));
+    round_tile<ValueLayout>(keys_at(first) + KeyLayout::kBytes);
     publish_tiles();
     request(first + kKeys);
     Scores scores = {};
