@@ -165,9 +165,10 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
   __forceinline__ static Index column(const Arguments& a, Index i) {{ return {column}; }}
 }};)",
                   fmt::arg("role", role), fmt::arg("number", number), fmt::arg("stored", stored_type(access.dtype)),
-                  fmt::arg("slot", slot), fmt::arg("run", run.length), fmt::arg("repeats", run.repeats), fmt::arg("linear", axes.empty() || axes.back().size() <= 1),
-                  fmt::arg("constant", access.is_constant), fmt::arg("wanted", access.buffer >= 0),
-                  fmt::arg("scale", access.scale), fmt::arg("parameters", parameters), fmt::arg("offset", offset),
+                  fmt::arg("slot", slot), fmt::arg("run", run.length), fmt::arg("repeats", run.repeats),
+                  fmt::arg("linear", axes.empty() || axes.back().size() <= 1), fmt::arg("constant", access.is_constant),
+                  fmt::arg("wanted", access.buffer >= 0), fmt::arg("scale", access.scale),
+                  fmt::arg("parameters", parameters), fmt::arg("offset", offset),
                   fmt::arg("column", print_offset(axes.empty() ? Axis{} : axes.back(), "i"))));
 }
 

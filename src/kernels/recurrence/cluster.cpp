@@ -26,7 +26,8 @@ struct Shaping {
     // A warp's registers come from one of four files.
     const int limit = std::min(512 / static_cast<int>(ceil_div(warps, 4)) / 8 * 8, 255);
     const int sums = 4 * std::max(tiles, 2) * static_cast<int>(ceil_div(layer.widest_gates, 2));
-    const int others = 26 + (tiles > 1 ? 8 * tiles : 0) + (warps > 4 && warps <= 8 ? 8 : 0) + sums + layer.shared_registers() + cells * layer.cell_registers();
+    const int others = 26 + (tiles > 1 ? 8 * tiles : 0) + (warps > 4 && warps <= 8 ? 8 : 0) + sums +
+                       layer.shared_registers() + cells * layer.cell_registers();
     in_registers = fragments;
     // Fragments from shared memory need registers to land in.
     if (others + fragments * Layer::kFragmentRegisters > limit)
