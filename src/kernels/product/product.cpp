@@ -129,7 +129,10 @@ class GeneratedProduct final : public Family {
     constexpr int kMostBlocks = 14, kLeastStages = 4;
     const Region& region = problem.region;
     const Dim depth = depth_of(region);
-    return uses_wgmma_ && region.domain[0] == 1 && depth.is_constant() && depth != 0 &&
+    // With one tile for each block nothing is saved, and few blocks would have to fetch all the weights.
+    const bool reuses =
+        problem.count(tile_count(region, {.tile_m = 64, .tile_n = tile_n})) > problem.target.multiprocessors;
+    return uses_wgmma_ && reuses && region.domain[0] == 1 && depth.is_constant() && depth != 0 &&
            depth.value() <= kMostBlocks * kBlockDepth && region.domain[2].is_constant() && region.domain[2] != 0 &&
            ceil_div(region.domain[2].value(), tile_n) <= problem.target.multiprocessors &&
            loop_for(region, {"", {{"m", 64}, {"n", tile_n}, {"hold", 1}}}).stages(problem.target) >= kLeastStages;

@@ -80,9 +80,10 @@ class ClusterRecurrence final : public RecurrentFamily {
         if (!shaping.fits(problem.target) || has_idle_block) continue;
         if (sequences > 4 && problem.count(layer.batch) <= sequences / 2) continue;
         const bool alone = problem.count(cluster_count(layer, sequences)) <= clusters_at_once(problem.target, cluster);
-        all.push_back({{"cluster", cluster}, {"sequences", sequences}, {"alone", alone ? 1 : 0}});
-        if (shaping.warps > 4 && shaping.warps <= kMostStaggeredWarps)
-          all.emplace_back(Tactic::Settings(all.back()))["stagger"] = 1;
+        Tactic::Settings settings{{"cluster", cluster}, {"sequences", sequences}, {"alone", alone ? 1 : 0}};
+        all.push_back(settings);
+        settings["stagger"] = 1;
+        if (shaping.warps > 4 && shaping.warps <= kMostStaggeredWarps) all.push_back(settings);
       }
     }
     return all;
@@ -126,13 +127,18 @@ class ClusterRecurrence final : public RecurrentFamily {
     source.include("recurrence/resident.cuh");
     source.include("recurrence/cluster.cuh");
     // Blocks that start while the kernel ahead is still running would crowd onto the few free multiprocessors, and
-    // stay there for all steps. Asking for over half of the shared memory keeps them apart.
-    const int64_t least_bytes = tactic["alone"] != 0 ? target.shared_bytes / 2 + 1024 : 0;
-    return source.finish({.threads = 32 * shaping.warps,
-                          .blocks = shaping.cluster * cluster_count(layer, tactic["sequences"]),
-                          .shared_bytes = static_cast<int>(std::max(shaping.shared_bytes, least_bytes)),
-                          .cluster = shaping.cluster,
-                          .counted = {layer.steps}});
+    // stay there for all steps. Asking for over half of the shared memory keeps them apart. Where there are too many
+    // for that, they must not start early.
+    const bool is_alone = tactic["alone"] != 0;
+    const int64_t least_bytes = is_alone ? target.shared_bytes / 2 + 1024 : 0;
+    GeneratedKernel kernel =
+        source.finish({.threads = 32 * shaping.warps,
+                       .blocks = shaping.cluster * cluster_count(layer, tactic["sequences"]),
+                       .shared_bytes = static_cast<int>(std::max(shaping.shared_bytes, least_bytes)),
+                       .cluster = shaping.cluster,
+                       .counted = {layer.steps}});
+    kernel.overlaps &= is_alone;
+    return kernel;
   }
 };
 

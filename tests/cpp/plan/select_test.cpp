@@ -87,6 +87,8 @@ TEST_F(SelectTest, EveryLayerHasKernelsThatFitEveryTarget) {
         const Step& step = alternative.steps.back();
         const auto kernel = std::get<GeneratedKernel>(family_of(step.tactic).build(step.region, target, step.tactic));
         EXPECT_LE(kernel.shared_bytes, target.shared_bytes) << alternative.to_string();
+        const bool may_crowd = step.tactic.family == "rnn_cluster" && 2 * kernel.shared_bytes <= target.shared_bytes;
+        EXPECT_FALSE(may_crowd && kernel.overlaps) << alternative.to_string();
         EXPECT_LE(kernel.cluster, target.largest_cluster());
         EXPECT_TRUE(!kernel.cooperative || kernel.blocks.evaluate(at) <= target.multiprocessors);
       }
