@@ -83,7 +83,8 @@ class ClusterRecurrence final : public RecurrentFamily {
         Tactic::Settings settings{{"cluster", cluster}, {"sequences", sequences}, {"alone", alone ? 1 : 0}};
         all.push_back(settings);
         settings["stagger"] = 1;
-        if (shaping.warps > 4 && shaping.warps <= kMostStaggeredWarps) all.push_back(settings);
+        // Not in a lone block, where racecheck reports hazards across the block's barrier once named ones follow it.
+        if (cluster > 1 && shaping.warps > 4 && shaping.warps <= kMostStaggeredWarps) all.push_back(settings);
       }
     }
     return all;
