@@ -3,6 +3,7 @@
 #include "passes/canonicalize.h"
 #include "passes/groups.h"
 #include "passes/node_kinds.h"
+#include "passes/ranges.h"
 #include "passes/view_chain.h"
 
 namespace fusible {
@@ -32,7 +33,9 @@ class ProductMerger {
       if (op.as<ops::Attention>() != nullptr || reduces_rows(op)) open.clear();
       const auto layer = as_layer(i);
       if (!layer) continue;
-      auto set = std::ranges::find_if(open, [&](std::size_t other) { return are_alike(sets_[other][0], *layer); });
+      auto set = std::ranges::find_if(open, [&](std::size_t other) {
+        return are_alike(sets_[other][0], *layer) && can_share_a_scale(sets_[other][0], *layer);
+      });
       if (set == open.end()) {
         if (open.size() == kMostOpenSets) open.erase(open.begin());
         set = open.insert(open.end(), sets_.size());
@@ -105,6 +108,15 @@ class ProductMerger {
     return is_stored && is_read_in_place(layer.result) ? std::optional(layer) : std::nullopt;
   }
 
+  // A merged float32 result may be stored as fp16 under one scale, which would lose a far smaller layer's values.
+  bool can_share_a_scale(const Layer& a, const Layer& b) {
+    constexpr double kLargestRatio = 1024;
+    if (graph_.type(node(a.product).inputs[1]).dtype != DType::kF32) return true;
+    const double first = ranges_.of(node(a.product).inputs[1]).magnitude();
+    const double second = ranges_.of(node(b.product).inputs[1]).magnitude();
+    return std::max(first, second) <= kLargestRatio * std::min(first, second);
+  }
+
   bool are_alike(const Layer& a, const Layer& b) const {
     if (node(a.product).inputs[0] != node(b.product).inputs[0] ||
         graph_.type({a.product}).dtype != graph_.type({b.product}).dtype)
@@ -152,6 +164,7 @@ class ProductMerger {
   }
 
   const Graph& graph_;
+  Ranges ranges_{graph_};
   const std::vector<bool> is_constant_;
   const std::vector<std::vector<int>> groups_;
   std::vector<std::vector<int>> users_;

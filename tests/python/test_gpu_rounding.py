@@ -74,3 +74,11 @@ def test_a_recurrent_layer_is_refused(run):
 def test_a_generous_clip_does_not_cost_tiny_values_their_bits(run):
     constants = {"w": normal(13, 7), "low": np.float32(-1000), "high": np.float32(1000)}
     assert_close(*run("c = Clip(x, low, high) y = MatMul(c, w)", {"x": normal(5, 13) * np.float32(1e-8)}, constants))
+
+
+def test_values_far_smaller_than_the_queries_keep_their_bits(run):
+    weights = block_weights()
+    weights["wv"] = weights["wv"] * np.float32(1e-10)
+    nodes = """n = LayerNormalization(x, gain, bias) q = MatMul(n, wq) k = MatMul(n, wk) v = MatMul(n, wv)
+        a = Attention<q_num_heads=2, kv_num_heads=2>(q, k, v) y = MatMul(a, wo)"""
+    assert_close(*run(nodes, {"x": normal(2, 9, 32)}, weights))
