@@ -65,11 +65,7 @@ void Trial::fill(const Access& access) {
 }
 
 void Trial::run(Schedule& schedule) {
-  if (arena_bytes_ < schedule.arena_bytes()) {
-    arena_ = backend_.allocate(schedule.arena_bytes());
-    arena_bytes_ = schedule.arena_bytes();
-  }
-  schedule.enqueue(addresses_, arena_.get(), stream_.get());
+  schedule.enqueue(addresses_, arena_.reserve(backend_, schedule.arena_bytes()), stream_.get());
 }
 
 std::vector<double> Trial::time(std::span<const LoadedSteps> alternatives, double predicted_us) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "plan/growing_block.h"
 #include "plan/schedule.h"
 
 namespace fusible {
@@ -33,8 +34,7 @@ class Trial {
   std::vector<std::shared_ptr<void>> memory_;
   std::shared_ptr<void> stream_ = backend_.make_stream();
   Signals signals_ = backend_.make_signals();
-  std::shared_ptr<void> arena_;
-  std::size_t arena_bytes_ = 0;
+  GrowingBlock arena_;
 };
 
 }  // namespace fusible

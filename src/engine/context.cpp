@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "engine/growing_block.h"
 #include "engine/state.h"
+#include "plan/growing_block.h"
 
 namespace fusible {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "compile/compiled_model.h"
 #include "engine/file.h"
-#include "engine/growing_block.h"
 #include "fusible/engine.h"
+#include "plan/growing_block.h"
 
 namespace fusible {
 

@@ -16,12 +16,6 @@
 namespace fusible {
 namespace {
 
-void add_sources(Region& region, const Node& node) {
-  for (const std::string& source : node.sources) {
-    if (std::ranges::find(region.sources, source) == region.sources.end()) region.sources.push_back(source);
-  }
-}
-
 // Repeats a tensor that has one element for each row along the row.
 Access over_domain(Access access, const Dims& domain) {
   if (!domain.empty() && access.view.axes.back().empty()) access.view.axes.back() = View::repeated(domain).axes.back();
@@ -111,7 +105,7 @@ class Fuser {
     if ((from.buffer == to.buffer && from.view == to.view) || product(to.view.shape()) == 0) return;
     Region region{.domain = to.view.shape(), .program = Program::identity(to.dtype), .loads = {from}, .stores = {to}};
     region.notes = {std::move(why)};
-    add_sources(region, cause);
+    region.add_sources(cause.sources);
     model_.regions.push_back(std::move(region));
   }
 
@@ -209,7 +203,7 @@ class Fuser {
 
     std::optional<int> anchor;
     for (const int member : group) {
-      add_sources(region, graph_.nodes()[member]);
+      region.add_sources(graph_.nodes()[member].sources);
       if (program_of(graph_.nodes()[member].op) == nullptr) anchor = member;
     }
     if (has_program) add_program(region, group, anchor);

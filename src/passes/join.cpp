@@ -10,12 +10,6 @@ Access with_batch(Access access) {
   return access;
 }
 
-void add_sources(Region& joined, const Region& part) {
-  for (const std::string& source : part.sources) {
-    if (std::ranges::find(joined.sources, source) == joined.sources.end()) joined.sources.push_back(source);
-  }
-}
-
 }  // namespace
 
 std::optional<Region> join_products(const Region& first, const Region& second) {
@@ -32,7 +26,7 @@ std::optional<Region> join_products(const Region& first, const Region& second) {
   joined.operands = {first.operands[0], second.operands[1], first.operands[1]};
   joined.operands.insert(joined.operands.end(), first.loads.begin(), first.loads.end());
   joined.sources = first.sources;
-  add_sources(joined, second);
+  joined.add_sources(second.sources);
   return joined;
 }
 
@@ -72,7 +66,7 @@ std::optional<Region> join_rows(const Region& product, const Region& rows, bool 
   }
   for (const int output : program.inline_call(rows.program, arguments)) program.add_output(output);
   for (const Access& store : rows.stores) joined.stores.push_back(with_batch(store));
-  add_sources(joined, rows);
+  joined.add_sources(rows.sources);
   return joined;
 }
 

@@ -179,8 +179,7 @@ class OperandPreparer {
   // Repacks `operand`, whose last axis is K. Returns the inverse scale of each row, if `scaled`.
   std::optional<Access> pack(const Region& user, Access& operand, Operand type, bool scaled) {
     Dims shape = operand.view.shape();
-    const Buffer::Role role =
-        operand.is_constant && operand.view.is_static() ? Buffer::Role::kDerived : Buffer::Role::kTemporary;
+    const Buffer::Role role = role_of_result(operand.is_constant && operand.view.is_static());
     const Access packed = model_.allocate(role, storage_of(type), shape, aligned_pitch(shape.back()));
     const auto as_rows = [](const Access& access) {
       const std::span<const Axis> axes = access.view.axes;

@@ -26,6 +26,12 @@ std::vector<const Access*> Region::accesses() const {
   return all;
 }
 
+void Region::add_sources(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (std::ranges::find(sources, name) == sources.end()) sources.push_back(name);
+  }
+}
+
 Access FusedModel::allocate(Buffer::Role role, DType dtype, const Dims& shape, const std::optional<Dim>& row_pitch) {
   Dims stored = shape;
   if (row_pitch) stored.back() = *row_pitch;

@@ -171,6 +171,8 @@ struct Region {
   std::vector<const Access*> accesses() const;
   /// Whether it reads constants alone, and so runs once, at load.
   bool runs_at_load() const;
+  /// Those that it does not have yet.
+  void add_sources(const std::vector<std::string>& names);
   /// Operands, then loads.
   std::vector<const Access*> reads() const;
 };

@@ -74,8 +74,10 @@ ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step>
     for (const auto& entry : temporaries) layout.buffers.emplace(entry.first, next_place());
     return layout;
   };
-  const ArenaLayout alone = lay_out({});
-  const ArenaLayout borrowing = lay_out(borrow_from_outputs(temporaries, outputs));
+  ArenaLayout alone = lay_out({});
+  std::map<int, Place> borrowed = borrow_from_outputs(temporaries, outputs);
+  if (borrowed.empty()) return alone;
+  const ArenaLayout borrowing = lay_out(std::move(borrowed));
   return borrowing.bytes + kLeastLoan <= alone.bytes ? borrowing : alone;
 }
 
