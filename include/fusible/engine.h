@@ -65,6 +65,7 @@ using NamedShapes = std::map<std::string, Shape>;
 using Stream = void*;
 
 class Context;
+struct Probe;
 
 /// A compiled model. It is a cheap handle, and threads may share it.
 class FUSIBLE_API Engine {
@@ -105,7 +106,8 @@ class FUSIBLE_API Engine {
 /// The working memory of one stream of calls. One thread and one stream may use it at a time.
 class FUSIBLE_API Context {
  public:
-  explicit Context(const Engine& engine);
+  /// A probe is for fusible's own tools.
+  explicit Context(const Engine& engine, std::shared_ptr<const Probe> probe = {});
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();

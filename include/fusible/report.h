@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,8 +11,9 @@ namespace fusible {
 
 /// One launch or one library call.
 struct StepReport {
+  /// What it computes, such as "product 128 x 3072 x 768".
   std::string name;
-  /// Its anchor: "rnn", "gemm", "gather", "pointwise" or "copy".
+  /// Its anchor: "rnn", "gemm", "conv", "attention", "reduce", "pointwise", "copy", "gather", "control" or "other".
   std::string kind;
   /// The problem that the kernel is generated from. It holds no name and no weight's value.
   std::string signature;
@@ -27,6 +29,22 @@ struct StepReport {
   /// "compute", "memory" or "latency".
   std::string bound;
   std::vector<std::string> notes;
+
+  /// The layers that its sources belong to, in short.
+  std::string layer{};
+  /// The operations that run inside it, beside its anchor.
+  std::vector<std::string> fused{};
+  /// The places in the plan of the steps whose results it reads.
+  std::vector<int> after{};
+  /// How many parts of it must run one after another: a recurrence's time steps, and otherwise 1.
+  std::int64_t dependent_steps = 1;
+  /// The time that its work or its traffic takes at the target's best rate, whichever is longer.
+  double limit_us = 0;
+  /// In a profile: from the end of the step before to the end of this one.
+  std::optional<double> measured_us{};
+
+  /// As measured, or else as predicted.
+  double time_us() const { return measured_us.value_or(predicted_us); }
 };
 
 /// Nodes of the model that cost no launch.
@@ -37,6 +55,7 @@ struct Removal {
 
 /// What runs, at one set of input shapes.
 struct PlanReport {
+  /// "tensorrt" for a profile of TensorRT's, whose steps have only names, kinds and times.
   std::string target;
   std::int64_t parameters = 0;
   double flops = 0;
@@ -47,9 +66,21 @@ struct PlanReport {
   std::int64_t weight_bytes = 0;
   std::vector<StepReport> steps;
   std::vector<Removal> removed;
+
+  /// Whether the target's rates come from a data sheet, and not from measurements.
+  bool is_estimate = false;
+  /// The target's best rates: of products with 16-bit operands, and of its memory.
+  double flops_per_us = 0, bytes_per_us = 0;
+  /// In a profile: the time of a whole run, the number of runs, and the card's or processor's name.
+  std::optional<double> measured_us{};
+  std::int64_t runs = 0;
+  std::string device_name{};
+
+  double time_us() const { return measured_us.value_or(predicted_us); }
 };
 
 FUSIBLE_API std::string to_json(const PlanReport& plan);
+/// A table in which repeated layers share a row. A profile's has the slowest first.
 FUSIBLE_API std::string to_text(const PlanReport& plan);
 
 }  // namespace fusible

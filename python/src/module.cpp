@@ -80,7 +80,9 @@ auto without_gil(Warnings& warnings, const Work& work) {
 struct PythonEngine {
   PythonEngine(const Path& path, const Settings& settings, bool engine_file_only)
       : warnings(settings.warnings),
-        engine(without_gil(*warnings, [&] { return (engine_file_only ? load : compile)(path, settings.options); })),
+        engine(without_gil(
+            *warnings,
+            [&] { return engine_file_only ? load(path, settings.options) : compile(path, settings.options); })),
         direct(engine) {}
 
   std::shared_ptr<Warnings> warnings;

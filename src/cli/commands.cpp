@@ -47,8 +47,8 @@ NamedTensors read_inputs(const Request& request) {
   return inputs;
 }
 
-Engine make_engine(const Request& request, const Options& options) {
-  Engine engine = compile(request.model, options);
+Engine make_engine(const ModelInfo& model, const Options& options) {
+  Engine engine = compile(model, options);
   if (options.device == "auto") say(fmt::format("using {} ({})", name_of(engine.device()), engine.device_name()));
   return engine;
 }
@@ -57,18 +57,18 @@ Engine make_engine(const Request& request, const Options& options) {
 std::pair<Engine, NamedTensors> make_engine_and_inputs(const Request& request) {
   Options options = options_of(request);
   NamedTensors inputs = read_inputs(request);
+  const ModelInfo model = inspect(request.model, options);
   if (inputs.empty()) {
-    const Engine engine = make_engine(request, options);
+    const Engine engine = make_engine(model, options);
     inputs = random_inputs(engine);
     if (!inputs.empty()) say("no inputs were given, so they are seeded random: " + describe(inputs));
     return {engine, inputs};
   }
-  const ModelInfo model = inspect(request.model);
   order_inputs(model.inputs, inputs);
   if (options.shapes.empty() && !model.is_engine) {
     for (const auto& [name, input] : inputs) options.shapes[name] = {input.shape, input.shape, input.shape};
   }
-  return {make_engine(request, options), inputs};
+  return {make_engine(model, options), inputs};
 }
 
 }  // namespace
@@ -86,7 +86,8 @@ void run_command(const Request& request) {
 void build_command(const Request& request) {
   check_destination(request.output, request.model);
   const auto start = std::chrono::steady_clock::now();
-  const Engine engine = make_engine(request, options_of(request));
+  const Options options = options_of(request);
+  const Engine engine = make_engine(inspect(request.model, options), options);
   engine.save(request.output);
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
   fmt::print("{}", report_build(engine, request.output, seconds.count(), request.json));

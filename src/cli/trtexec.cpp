@@ -80,7 +80,8 @@ Options options_of(const TrtexecRequest& request) {
 
 Engine build_engine(const TrtexecRequest& request) {
   Options options = options_of(request);
-  const std::vector<TensorInfo> inputs = inspect(request.onnx).inputs;
+  const ModelInfo model = inspect(request.onnx, options);
+  const std::vector<TensorInfo>& inputs = model.inputs;
   options.shapes = build_ranges(request, inputs);
   for (const TensorInfo& input : inputs) {
     if (std::ranges::count(input.shape, -1) > 0 && !options.shapes.contains(input.name)) {
@@ -89,7 +90,7 @@ Engine build_engine(const TrtexecRequest& request) {
                       input.name, input.shape_text));
     }
   }
-  return compile(request.onnx, options);
+  return compile(model, options);
 }
 
 Engine make_engine(const TrtexecRequest& request) {

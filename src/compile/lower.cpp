@@ -45,7 +45,8 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   RemovalLog log;
   const bool keeps_roundings = precision == Precision::kStrict;
   const Graph canonical = merge_maps(canonicalize(graph, log, keeps_roundings), log, keeps_roundings);
-  FusedModel model = fuse(merge_products(canonical, log), keeps_roundings);
+  Graph merged = merge_products(canonical, log);
+  FusedModel model = fuse(merged, keeps_roundings);
   const auto recurs = [](const Region& region) { return region.as<anchor::Recurrence>() != nullptr; };
   require(!rounds_as_gpu || std::ranges::none_of(model.regions, recurs),
           "the CPU cannot round a recurrent layer as a GPU does; leave out the target, or use a GPU");
@@ -59,6 +60,7 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   }
   lowered.call_regions = decompose(in_calls, target, model);
   lowered.buffers = std::move(model.buffers);
+  lowered.fused_graph = std::move(merged);
   return lowered;
 }
 

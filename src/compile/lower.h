@@ -19,6 +19,8 @@ struct LoweredModel {
   std::vector<std::vector<Decomposition>> call_regions;
   /// Why a node of the model is in no step of a call, by its name.
   std::map<std::string, std::string> removed;
+  /// What the regions were made from. `Buffer::contents` refers to it.
+  Graph fused_graph{};
 
   /// Whether a call reads the buffer or writes it.
   std::vector<bool> buffers_in_calls() const;

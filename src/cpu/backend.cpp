@@ -32,6 +32,10 @@ class HostSequence final : public Sequence {
       if (static_cast<HostLaunch&>(*launches_[i]).run(addresses[i]) == Outcome::kClampedAnIndex) {
         *signals_.fault = static_cast<std::int32_t>(i + 1);
       }
+      if (signals_.probe) {
+        *signals_.probe->end_times_of(i) =
+            std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+      }
     }
   }
 

@@ -73,7 +73,11 @@ struct Context::State {
   const LoadedSteps* last_variant = nullptr;
 };
 
-Context::Context(const Engine& engine) : state_(std::make_unique<State>(engine.state().compiled)) {}
+Context::Context(const Engine& engine, std::shared_ptr<const Probe> probe)
+    : state_(std::make_unique<State>(engine.state().compiled)) {
+  state_->signals.probe = std::move(probe);
+}
+
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;

@@ -2,6 +2,7 @@
 #include "compile/describe.h"
 #include "compile/tuner.h"
 #include "engine/state.h"
+#include "fusible/inspect.h"
 #include "onnx/import.h"
 #include "ops/reference.h"
 #include "plan/targets.h"
@@ -15,11 +16,15 @@ void tell(const std::function<void(std::string_view)>& listener, std::string_vie
   if (listener) listener(line);
 }
 
-Model read_model(const fs::path& path, const Options& options) {
-  Model model = is_engine_file(path) ? read_engine_file(path) : Model{onnx::import_model(path, options.warn)};
+Model with_options(Model model, const Options& options) {
   model.precision = options.precision.value_or(model.precision);
   if (!options.shapes.empty()) model.shapes = options.shapes;
   return model;
+}
+
+Model read_model(const fs::path& path, const Options& options) {
+  return with_options(is_engine_file(path) ? read_engine_file(path) : Model{onnx::import_model(path, options.warn)},
+                      options);
 }
 
 Engine make_engine(Model model, const Options& options) {
@@ -59,6 +64,15 @@ Placing place_for_plan(const Model& model, const Options& options) {
   return {.target = find_target(name), .card_kind = model.built_on};
 }
 
+PlanReport make_plan(Model model, const Options& options) {
+  const Sizes sizes =
+      solve_sizes(model.graph, complete_shapes(model.graph, {}, solve_range(model.graph, model.shapes).usual));
+  const Placing placing = place_for_plan(model, options);
+  const LoweredModel lowered = lower(model.graph, model.precision, placing.target);
+  Cache cache(std::move(model.cache));
+  return describe(lowered, Tuner{lowered, cache, placing.card_kind}.choose_steps(sizes), sizes);
+}
+
 }  // namespace
 
 Engine compile(const fs::path& model, const Options& options) {
@@ -71,14 +85,22 @@ Engine load(const fs::path& engine, const Options& options) {
   return compile(engine, options);
 }
 
-PlanReport explain(const fs::path& path, const Options& options) {
-  Model model = read_model(path, options);
-  const Sizes sizes =
-      solve_sizes(model.graph, complete_shapes(model.graph, {}, solve_range(model.graph, model.shapes).usual));
-  const Placing placing = place_for_plan(model, options);
-  const LoweredModel lowered = lower(model.graph, model.precision, placing.target);
-  Cache cache(std::move(model.cache));
-  return describe(lowered, Tuner{lowered, cache, placing.card_kind}.choose_steps(sizes), sizes);
+PlanReport explain(const fs::path& model, const Options& options) {
+  return make_plan(read_model(model, options), options);
+}
+
+ModelInfo inspect(const fs::path& path, const Options& options) {
+  const auto model = std::make_shared<const Model>(read_model(path, {.warn = options.warn}));
+  const Graph& graph = model->graph;
+  return {is_engine_file(path), describe_values(graph, graph.inputs), describe_values(graph, graph.outputs), model};
+}
+
+Engine compile(const ModelInfo& model, const Options& options) {
+  return make_engine(with_options(*model.model, options), options);
+}
+
+PlanReport explain(const ModelInfo& model, const Options& options) {
+  return make_plan(with_options(*model.model, options), options);
 }
 
 NamedTensors evaluate_reference(const fs::path& model, const NamedTensors& inputs) {

@@ -199,6 +199,10 @@ class Fuser {
                                                                       : unwanted);
     }
     accesses_[group.back()] = region.stores;
+    for (Value result{group.back()}; const Access& store : region.stores) {
+      if (store.buffer >= 0) model_.buffers[store.buffer].contents.emplace_back(result, store.view);
+      ++result.index;
+    }
     if (collapses) region.stores[0] = over_domain(region.stores[0], region.domain);
 
     std::optional<int> anchor;

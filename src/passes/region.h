@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/view.h"
 #include "ops/recurrence.h"
@@ -26,6 +27,8 @@ struct Buffer {
   Dim elements = 0;
   int index = 0;
   Tensor source{};
+  /// The values of the fused graph that steps store here, and where each lies.
+  std::vector<std::pair<Value, View>> contents{};
 
   bool is_constant() const { return role == Role::kSource || role == Role::kDerived; }
 };

@@ -59,12 +59,25 @@ class Sequence {
   virtual void enqueue(std::span<const Addresses> addresses, Stream stream) = 0;
 };
 
+/// Lets a profiler follow the launches of a sequence.
+struct Probe {
+  static constexpr std::size_t kWords = 256;
+  /// On the device, `kWords` for each launch. The largest of them is when it last ended, in nanoseconds.
+  std::shared_ptr<std::uint64_t> end_times;
+  /// For each launch, its NVTX range.
+  std::vector<std::string> names;
+
+  std::uint64_t* end_times_of(std::size_t launch) const { return end_times.get() + launch * kWords; }
+};
+
 /// Words that the sequences of one context share with its kernels.
 struct Signals {
   /// Readable by the host. Launch number n of a sequence stores n + 1 on meeting a bad index.
   std::shared_ptr<std::int32_t> fault;
   /// On the device, for barriers across a grid.
   std::shared_ptr<void> barrier{};
+  /// Set only while profiling.
+  std::shared_ptr<const Probe> probe{};
 };
 
 /// A point in a stream.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <future>
 #include <map>
@@ -8,6 +9,7 @@
 #include "base/hash.h"
 #include "cuda/plugin/compiler.h"
 #include "cuda/plugin/launch.h"
+#include "kernels/common/source.h"
 
 namespace fusible::cuda {
 namespace {
@@ -124,7 +126,12 @@ class DeviceBackend final : public Backend {
   }
 
   std::unique_ptr<Sequence> make_sequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals) override {
-    return cuda::make_sequence(std::move(launches), std::move(signals), device_);
+    std::shared_ptr<Executable> marker;
+    if (signals.probe) {
+      const GeneratedKernel kernel = make_marker();
+      marker = make_executable(kernel, load_modules(std::array{Kernel(kernel)}).begin()->second, device_);
+    }
+    return cuda::make_sequence(std::move(launches), std::move(signals), marker.get(), device_);
   }
 
  private:

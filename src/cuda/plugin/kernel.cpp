@@ -93,7 +93,8 @@ class KernelLaunch final : public DeviceLaunch {
   // In the order of `Arguments` in arguments.cuh, which has room for one size even where there is none.
   void aim(const Addresses& addresses, const Signals& signals, int fault_code) override {
     const auto word = [](const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); };
-    arguments_ = {word(addresses.scratch), word(signals.barrier.get()), word(signals.fault.get()), fault_code};
+    arguments_ = {word(addresses.scratch), word(signals.barrier.get()), word(signals.fault.get()), fault_code,
+                  word(signals.probe ? signals.probe->end_times_of(fault_code - 1) : nullptr)};
     for (const void* access : addresses.accesses) arguments_.push_back(word(access));
     arguments_.insert(arguments_.end(), sizes_.begin(), sizes_.end());
     arguments_.push_back(0);

@@ -34,6 +34,8 @@ struct Module {
 std::shared_ptr<Executable> make_executable(GeneratedKernel kernel, std::shared_ptr<const Module> module, int device);
 std::shared_ptr<Executable> make_executable(LibraryProduct product, int device);
 
-std::unique_ptr<Sequence> make_sequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals, int device);
+/// A `marker`, if there is one, is launched after each library call.
+std::unique_ptr<Sequence> make_sequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals,
+                                        const Executable* marker, int device);
 
 }  // namespace fusible::cuda

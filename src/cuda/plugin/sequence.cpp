@@ -1,4 +1,6 @@
 // Runs launches one by one at first, and as a CUDA graph once they are used again.
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 
 #include "cuda/plugin/launch.h"
@@ -6,13 +8,32 @@
 namespace fusible::cuda {
 namespace {
 
+/// Gives Nsight the step's name, while profiling.
+class NamedRange {
+ public:
+  NamedRange(const Probe* probe, int launch) : is_open_(probe != nullptr) {
+    if (is_open_) nvtxRangePushA(probe->names[launch].c_str());
+  }
+  NamedRange(const NamedRange&) = delete;
+  NamedRange& operator=(const NamedRange&) = delete;
+  ~NamedRange() {
+    if (is_open_) nvtxRangePop();
+  }
+
+ private:
+  bool is_open_;
+};
+
 class LaunchSequence final : public Sequence {
  public:
-  LaunchSequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals, int device)
+  LaunchSequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals, const Executable* marker, int device)
       : owned_(std::move(launches)), signals_(std::move(signals)), device_(device) {
     for (int i = 0; i < std::ssize(owned_); ++i) {
       auto& launch = dynamic_cast<DeviceLaunch&>(*owned_[i]);
-      if (!launch.is_empty()) entries_.push_back({&launch, i});
+      if (launch.is_empty()) continue;
+      entries_.push_back({&launch, i});
+      if (marker == nullptr || launch.as_node()) continue;
+      entries_.push_back({&dynamic_cast<DeviceLaunch&>(*markers_.emplace_back(marker->bind({}))), i});
     }
     suits_graph_ = entries_.size() > 1 &&
                    std::ranges::all_of(entries_, [](Entry& entry) { return entry.launch->as_node().has_value(); });
@@ -32,7 +53,10 @@ class LaunchSequence final : public Sequence {
       if (!executable_) build_graph();
       check(cudaGraphLaunch(executable_.get(), static_cast<cudaStream_t>(stream)), "to launch a graph");
     } else {
-      for (const Entry& entry : entries_) entry.launch->start(static_cast<cudaStream_t>(stream));
+      for (const Entry& entry : entries_) {
+        const NamedRange range(signals_.probe.get(), entry.index);
+        entry.launch->start(static_cast<cudaStream_t>(stream));
+      }
     }
     has_run_ = true;
   }
@@ -54,6 +78,7 @@ class LaunchSequence final : public Sequence {
     check(cudaGraphCreate(&graph, 0), kDoing);
     graph_ = own(graph, cudaGraphDestroy, device_);
     for (const Entry* previous = nullptr; Entry& entry : entries_) {
+      const NamedRange range(signals_.probe.get(), entry.index);
       const KernelNode node = entry.as_node();
       check(cudaGraphAddKernelNode(&entry.node, graph, nullptr, 0, &node.parameters), kDoing);
       for (const cudaLaunchAttribute& attribute : node.attributes) {
@@ -70,7 +95,7 @@ class LaunchSequence final : public Sequence {
     executable_ = own(executable, cudaGraphExecDestroy, device_);
   }
 
-  std::vector<std::unique_ptr<Launch>> owned_;
+  std::vector<std::unique_ptr<Launch>> owned_, markers_;
   Signals signals_;
   int device_;
   std::vector<Entry> entries_;
@@ -81,8 +106,9 @@ class LaunchSequence final : public Sequence {
 
 }  // namespace
 
-std::unique_ptr<Sequence> make_sequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals, int device) {
-  return std::make_unique<LaunchSequence>(std::move(launches), std::move(signals), device);
+std::unique_ptr<Sequence> make_sequence(std::vector<std::unique_ptr<Launch>> launches, Signals signals,
+                                        const Executable* marker, int device) {
+  return std::make_unique<LaunchSequence>(std::move(launches), std::move(signals), marker, device);
 }
 
 }  // namespace fusible::cuda

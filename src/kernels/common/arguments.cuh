@@ -5,6 +5,7 @@ struct Arguments {
   unsigned* barrier;
   int* fault;
   Index fault_code;
+  Bits64* end_times;
   void* at[kAccesses];
   Index sizes[kSymbols];
 };

@@ -49,6 +49,14 @@ Run find_run(const View& view) {
 
 std::string_view value_type(DType dtype) { return is_half(dtype) ? "float" : stored_type(dtype); }
 
+GeneratedKernel make_marker() {
+  const Region region{.stores = {Access{}}};
+  Source source(region, Target{});
+  source.add(fmt::format(R"(extern "C" __global__ void {}(const __grid_constant__ Arguments a) {{}})",
+                         GeneratedKernel::kKernelName));
+  return source.finish({.threads = 1, .blocks = 1});
+}
+
 Source::Source(const Region& region, const Target& target, bool cooperative)
     : region_(region),
       cooperative_(cooperative),
@@ -179,10 +187,14 @@ GeneratedKernel Source::finish(GeneratedKernel kernel) const {
   kernel.source = fmt::format(
       "constexpr int kAccesses = {}, kSymbols = {};\nconstexpr bool kOverlaps = {}, kExact = {}, kFastTanh = {};\n",
       region_.accesses().size(), symbols_, overlaps_, region_.exact, rounds_results);
-  for (const char* path : {"common/basics.cuh", "common/math.cuh", "common/arguments.cuh", "common/sync.cuh"}) {
+  for (const char* path :
+       {"common/basics.cuh", "common/math.cuh", "common/arguments.cuh", "common/sync.cuh", "common/stopwatch.cuh"}) {
     kernel.source += include_text(path);
   }
   kernel.source += "#line 1 \"generated\"\n" + body_;
+  // Every kernel gets it here, so that no family can forget it.
+  const std::size_t entry = kernel.source.find(fmt::format("{}(", GeneratedKernel::kKernelName));
+  kernel.source.insert(kernel.source.find('{', entry) + 1, " const Stopwatch stopwatch{a};");
   kernel.cooperative = cooperative_;
   kernel.overlaps = overlaps_;
   return kernel;

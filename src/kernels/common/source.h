@@ -13,6 +13,9 @@ namespace fusible {
 /// What a program computes with for elements of this type.
 std::string_view value_type(DType dtype);
 
+/// A kernel that only notes when it ends. In a profile it follows each library call, whose kernels cannot.
+GeneratedKernel make_marker();
+
 class Source {
  public:
   /// It starts with the files that all kernels need, and a struct for each access of the region.
