@@ -23,6 +23,8 @@ enum class Precision : std::uint8_t {
   kStrict,
   /// As kAuto, with bfloat16 in place of TF32.
   kFast,
+  /// As kFast, and large products are quantized to FP8. It loses accuracy.
+  kFp8,
 };
 
 /// Reads "auto", "strict" or "fast".

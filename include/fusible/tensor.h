@@ -12,7 +12,15 @@
 
 namespace fusible {
 
-enum class DType : std::uint8_t { kBool, kU8, kU16, kU32, kU64, kI8, kI16, kI32, kI64, kF16, kBF16, kF32, kF64 };
+/// As in NumPy, an element of 4 bits has a byte to itself. Only a model's weights are packed.
+// clang-format off
+enum class DType : std::uint8_t {
+  kBool,
+  kU4, kU8, kU16, kU32, kU64,
+  kI4, kI8, kI16, kI32, kI64,
+  kE2M1, kE8M0, kE5M2, kE4M3, kF16, kBF16, kF32, kF64,
+};
+// clang-format on
 
 FUSIBLE_API std::size_t size_of(DType dtype);
 /// NumPy's name for the type, such as "float32".

@@ -9,6 +9,10 @@ nb::dlpack::dtype_code code_of(DType dtype) {
   using enum nb::dlpack::dtype_code;
   if (dtype == DType::kBool) return Bool;
   if (dtype == DType::kBF16) return Bfloat;
+  // DLPack's numbers for these.
+  if (dtype == DType::kE4M3) return nb::dlpack::dtype_code{10};
+  if (dtype == DType::kE5M2) return nb::dlpack::dtype_code{12};
+  if (dtype == DType::kE8M0) return nb::dlpack::dtype_code{14};
   if (is_float(dtype)) return Float;
   return is_signed_integer(dtype) ? Int : UInt;
 }
@@ -26,6 +30,7 @@ const ExchangeApi* find_exchange_api(nb::handle object) {
 }
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
+  if (is_4_bit(dtype)) dtype = DType::kU8;  // DLPack's own 4-bit types are packed.
   return {static_cast<std::uint8_t>(code_of(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -35,7 +40,8 @@ nb::dlpack::device to_dlpack(Device device) {
 
 std::optional<DType> from_dlpack(nb::dlpack::dtype dtype) {
   for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
-    if (to_dlpack(static_cast<DType>(i)) == dtype) return static_cast<DType>(i);
+    const auto ours = static_cast<DType>(i);
+    if (!is_4_bit(ours) && to_dlpack(ours) == dtype) return ours;
   }
   return std::nullopt;
 }

@@ -11,16 +11,22 @@ struct DTypeInfo {
 };
 
 // In the order of the enum.
-constexpr std::array<DTypeInfo, 13> kDTypes{{
+constexpr std::array<DTypeInfo, 19> kDTypes{{
     {"bool", "bool", 1},
+    {"uint4", "u4", 1},
     {"uint8", "u8", 1},
     {"uint16", "u16", 2},
     {"uint32", "u32", 4},
     {"uint64", "u64", 8},
+    {"int4", "i4", 1},
     {"int8", "i8", 1},
     {"int16", "i16", 2},
     {"int32", "i32", 4},
     {"int64", "i64", 8},
+    {"float4_e2m1fn", "e2m1", 1},
+    {"float8_e8m0fnu", "e8m0", 1},
+    {"float8_e5m2", "e5m2", 1},
+    {"float8_e4m3fn", "e4m3", 1},
     {"float16", "f16", 2},
     {"bfloat16", "bf16", 2},
     {"float32", "f32", 4},

@@ -7,11 +7,21 @@
 
 namespace fusible {
 
-constexpr bool is_float(DType dtype) { return dtype >= DType::kF16; }
-constexpr bool is_signed_integer(DType dtype) { return dtype >= DType::kI8 && dtype <= DType::kI64; }
-constexpr bool is_unsigned_integer(DType dtype) { return dtype >= DType::kU8 && dtype <= DType::kU64; }
+constexpr bool is_float(DType dtype) { return dtype >= DType::kE2M1; }
+constexpr bool is_signed_integer(DType dtype) { return dtype >= DType::kI4 && dtype <= DType::kI64; }
+constexpr bool is_unsigned_integer(DType dtype) { return dtype >= DType::kU4 && dtype <= DType::kU64; }
 constexpr bool is_integer(DType dtype) { return is_signed_integer(dtype) || is_unsigned_integer(dtype); }
 constexpr bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+constexpr bool is_4_bit(DType dtype) { return dtype == DType::kU4 || dtype == DType::kI4 || dtype == DType::kE2M1; }
+/// Whether it only holds quantized values, which a program casts before it computes with them.
+constexpr bool is_code(DType dtype) { return is_4_bit(dtype) || (is_float(dtype) && dtype < DType::kF16); }
+
+/// The type in which a back end holds values of `dtype` between instructions.
+constexpr DType computed_as(DType dtype) {
+  if (is_float(dtype)) return dtype == DType::kF64 ? dtype : DType::kF32;
+  if (is_4_bit(dtype)) return dtype == DType::kI4 ? DType::kI8 : DType::kU8;
+  return dtype;
+}
 
 /// The name in the IR's text, such as "f32".
 std::string_view short_name(DType dtype);

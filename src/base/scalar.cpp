@@ -12,8 +12,12 @@ template <class T>
 Scalar widen(T element) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<std::int64_t>(element);
-  } else {
+  } else if constexpr (IsNibble<T>) {
+    return widen(element.value());
+  } else if constexpr (std::is_floating_point_v<T>) {
     return static_cast<double>(element);
+  } else {
+    return static_cast<double>(static_cast<float>(element));
   }
 }
 
@@ -22,6 +26,8 @@ T narrow(Scalar value) {
   if constexpr (std::is_integral_v<T>) {
     const auto* integer = std::get_if<std::int64_t>(&value);
     return integer != nullptr ? static_cast<T>(*integer) : truncate<T>(std::get<double>(value));
+  } else if constexpr (IsNibble<T>) {
+    return std::visit([](auto held) { return T(held); }, value);
   } else {
     return static_cast<T>(to_double(value));
   }

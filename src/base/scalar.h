@@ -14,6 +14,7 @@ using Scalar = std::variant<double, std::int64_t>;
 double to_double(Scalar value);
 
 /// Converts as ONNX's Cast does: floats round to nearest even, integers wrap, and float to integer truncates.
+/// base/codes.h says which types saturate.
 Scalar convert(Scalar value, DType from, DType to);
 
 /// Element `index` of a host tensor, which need not be aligned.

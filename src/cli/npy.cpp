@@ -20,14 +20,17 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 /// Such as "f4".
 std::string type_code(DType dtype) {
   if (dtype == DType::kBool) return "b1";
-  if (dtype == DType::kBF16) return "V2";
+  // As NumPy writes the types of ml_dtypes.
+  if (dtype == DType::kBF16 || is_code(dtype)) return fmt::format("V{}", size_of(dtype));
   const char integer = is_signed_integer(dtype) ? 'i' : 'u';
   return fmt::format("{}{}", is_float(dtype) ? 'f' : integer, size_of(dtype));
 }
 
 DType parse_type(std::string_view descr) {
   for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
-    if (!descr.empty() && descr.substr(1) == type_code(static_cast<DType>(i))) return static_cast<DType>(i);
+    const auto dtype = static_cast<DType>(i);
+    // The file would not say which of the codes it holds.
+    if (!descr.empty() && !is_code(dtype) && descr.substr(1) == type_code(dtype)) return dtype;
   }
   fail("the type '{}' is not supported", descr);
 }

@@ -57,7 +57,7 @@ Loop find_typed_loop(Opcode opcode) {
   using enum Opcode;
   // clang-format off
   switch (opcode) {
-    case kDivide: return loop_of<T, T, T>(std::divides());
+    case kDivide: case kDivideByScale: return loop_of<T, T, T>(std::divides());
     case kRemainder: return loop_of<T, T, T>([](T a, T b) { return std::fmod(a, b); });
     case kAbs: return loop_of<T, T>([](T a) { return std::abs(a); });
     case kPow: return loop_of<T, T, T>([](T a, T b) { return std::pow(a, b); });
@@ -108,7 +108,7 @@ Loop find_float32_kernel(Opcode opcode) {
     case kAdd: return kernels().add;
     case kSubtract: return kernels().subtract;
     case kMultiply: return kernels().times;
-    case kDivide: return kernels().divide;
+    case kDivide: case kDivideByScale: return kernels().divide;
     case kMin: return kernels().minimum;
     case kMax: return kernels().maximum;
     case kLerp: return kernels().lerp;
@@ -123,8 +123,12 @@ Loop find_float32_kernel(Opcode opcode) {
 
 template <class To, class From>
 To convert_element(From value) {
-  if constexpr (!std::is_arithmetic_v<From>) {
+  if constexpr (IsNibble<From>) {
+    return convert_element<To>(value.value());
+  } else if constexpr (!std::is_arithmetic_v<From>) {
     return convert_element<To>(static_cast<float>(value));
+  } else if constexpr (IsNibble<To>) {
+    return To(+value);
   } else if constexpr (!std::is_arithmetic_v<To>) {
     return To(static_cast<float>(value));
   } else if constexpr (std::integral<To> && !std::same_as<To, bool> && std::floating_point<From>) {

@@ -7,7 +7,7 @@
 namespace fusible::cpu {
 
 /// The type in which tiles hold values of `dtype`.
-constexpr DType held_as(DType dtype) { return is_half(dtype) ? DType::kF32 : dtype; }
+constexpr DType held_as(DType dtype) { return computed_as(dtype); }
 
 /// For an opcode after kCast, whose last operand is held as `dtype`.
 Loop find_loop(Opcode opcode, DType dtype);

@@ -14,7 +14,8 @@
 
 namespace fusible {
 
-/// Operands have one type, which is also the result's, unless noted. Integers wrap.
+/// Operands have one type, which is also the result's, unless noted. Integers wrap. Codes (`is_code`) are only
+/// cast, chosen and compared for equality.
 enum class Opcode : std::uint8_t {
   kInput,     // Input number `literal`.
   kConstant,  // `literal`.
@@ -29,6 +30,7 @@ enum class Opcode : std::uint8_t {
   kNegate,
   kAbs,
   // Floats only.
+  kDivideByScale,  // A quotient that is then quantized. It is exact at ties, and may be a last bit off elsewhere.
   kPow,
   kFloor,
   kCeil,
@@ -76,7 +78,7 @@ struct Instruction {
 };
 
 /// Straight-line code from scalar inputs to scalar outputs. Its user binds them to views, sums or states.
-/// Back ends may hold 16-bit floats in 32 bits between instructions; only a cast and a store must round.
+/// Back ends may hold narrow floats in 32 bits between instructions; only a cast and a store must round.
 class Program {
  public:
   /// Each of these returns the number of an instruction, and reuses an equal one.

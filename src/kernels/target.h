@@ -20,6 +20,8 @@ struct Target {
 
   bool is_gpu() const { return sm > 0; }
   bool has_wgmma() const { return sm == 90; }
+  bool has_fp8() const { return sm >= 89; }
+  bool has_fp4() const { return sm >= 100; }
   bool has_dependent_launch() const { return sm >= 90; }
   /// Only the data-centre chips go past the portable 8.
   int largest_cluster() const {

@@ -56,7 +56,7 @@ std::optional<Operand> operand_of(const Region& region) {
 
 double flops_per_clock(const Target& target, Operand operand) {
   if (operand == Operand::kFp32) return target.float_flops;
-  return operand == Operand::kTf32 ? target.tensor_flops / 2 : target.tensor_flops;
+  return target.tensor_flops * 2 / static_cast<double>(size_of(storage_of(operand)));
 }
 
 Work count_work(const Problem& problem) {

@@ -10,10 +10,10 @@ namespace {
 
 // In the order of TensorProto.DataType, with NumPy's names where it has the type.
 constexpr auto kElementTypes = std::to_array<std::string_view>({
-    "undefined", "float32",    "uint8",      "int8",         "uint16",         "int16",      "int32",
-    "int64",     "string",     "bool",       "float16",      "float64",        "uint32",     "uint64",
-    "complex64", "complex128", "bfloat16",   "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
-    "uint4",     "int4",       "float4e2m1", "float8e8m0",   "uint2",          "int2",
+    "undefined", "float32",    "uint8",         "int8",           "uint16",          "int16",       "int32",
+    "int64",     "string",     "bool",          "float16",        "float64",         "uint32",      "uint64",
+    "complex64", "complex128", "bfloat16",      "float8_e4m3fn",  "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
+    "uint4",     "int4",       "float4_e2m1fn", "float8_e8m0fnu", "uint2",           "int2",
 });
 
 Names names_read_by(const ModelNode& node);

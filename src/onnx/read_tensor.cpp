@@ -14,7 +14,7 @@ struct TensorMessage {
   int64_t element_type = 0, is_external = 0;
   std::vector<float> floats;
   std::vector<double> doubles;
-  /// int32_data, int64_data or uint64_data. A 16-bit float is there as its bits.
+  /// int32_data, int64_data or uint64_data. A narrow float is there as its bits.
   std::vector<int64_t> integers;
   ExternalData::Entries external;
 };
@@ -40,7 +40,7 @@ template <class T>
 Tensor from_list(const std::vector<T>& values, DType dtype, const Shape& shape) {
   require(std::ssize(values) == element_count(shape), "it has {} values, but its shape {} needs {}", values.size(),
           to_string(shape), element_count(shape));
-  Tensor tensor = Tensor::allocate(is_half(dtype) ? DType::kU16 : dtype, shape);
+  Tensor tensor = Tensor::allocate(is_half(dtype) ? DType::kU16 : is_code(dtype) ? DType::kU8 : dtype, shape);
   for (int64_t i = 0; const T value : values) write_element(tensor, i++, Scalar(value));
   tensor.dtype = dtype;
   return tensor;
@@ -58,6 +58,7 @@ Tensor from_bytes(const MappedFile& data, Tensor tensor) {
 
 Tensor load(const TensorMessage& message, TensorStorage& storage) {
   const Tensor tensor{to_dtype(message.element_type), message.shape};
+  require(!is_4_bit(tensor.dtype), "the element type {} is not supported", name_of(tensor.dtype));
   const std::size_t size = checked_multiply(tensor.count(), static_cast<int64_t>(size_of(tensor.dtype)));
   if (size == 0) return Tensor::allocate(tensor.dtype, tensor.shape);
   if (message.is_external != 0) return from_bytes(storage.external.find(message.external, size), tensor);

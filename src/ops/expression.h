@@ -23,8 +23,8 @@ class Expr {
   Expr cast(DType dtype) const { return {*program_, program_->cast(instruction_, dtype)}; }
   /// A constant of this value's type.
   Expr constant(Scalar number) const { return {*program_, program_->constant(number, dtype())}; }
-  /// Float32 for a 16-bit float, so that a formula's constants and steps are not rounded to 16 bits.
-  Expr widen() const { return is_half(dtype()) ? cast(DType::kF32) : *this; }
+  /// Float32 for a narrower float, so that a formula's constants and steps are not rounded to that.
+  Expr widen() const { return cast(computed_as(dtype())); }
 
   /// The program that gives these values, without the instructions that they do not need.
   static Program finish(std::span<const Expr> outputs);

@@ -41,7 +41,8 @@ std::optional<Fraction> to_fraction(const KnownElement& element) {
 }
 
 bool holds_sizes(DType dtype) {
-  return dtype == DType::kBool || dtype == DType::kI32 || dtype == DType::kI64 || (is_float(dtype) && !is_half(dtype));
+  return dtype == DType::kBool || dtype == DType::kI32 || dtype == DType::kI64 || dtype == DType::kF32 ||
+         dtype == DType::kF64;
 }
 
 Dim differs(const Dim& a, const Dim& b) { return is_less(a, b) + is_less(b, a); }

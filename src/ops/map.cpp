@@ -19,7 +19,7 @@ Scalar apply_to_floats(Opcode opcode, Arguments<double> arguments) {
     case kAdd: return a + b;
     case kSubtract: return a - b;
     case kMultiply: return a * b;
-    case kDivide: return a / b;
+    case kDivide: case kDivideByScale: return a / b;
     case kRemainder: return std::fmod(a, b);
     case kMin: return std::isnan(b) ? b : std::min(a, b);
     case kMax: return std::isnan(b) ? b : std::max(a, b);

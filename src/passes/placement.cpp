@@ -41,7 +41,7 @@ class Placer {
  private:
   void place_in_new_buffer(Value value, bool aligned_rows) {
     const auto& [dtype, shape] = graph_.type(value);
-    const auto pitch = aligned_rows ? std::optional(aligned_pitch(shape.back())) : std::nullopt;
+    const auto pitch = aligned_rows ? std::optional(aligned_pitch(shape.back(), dtype)) : std::nullopt;
     if (!place(value, model_.allocate(role_of_result(is_constant_[value.node]), dtype, shape, pitch))) {
       model_.buffers.pop_back();
     }

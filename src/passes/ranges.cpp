@@ -76,7 +76,7 @@ Interval bound_float(Opcode opcode, std::span<const Interval> x) {
 
 Interval bound_instruction(const Instruction& instruction, std::span<const Interval> operands) {
   if (instruction.dtype == DType::kBool) return {0, 1};
-  if (!is_float(instruction.dtype)) return {};  // Integers wrap.
+  if (!is_float(instruction.dtype) || is_code(instruction.dtype)) return {};  // Integers wrap, and codes round far.
   const double literal = to_double(instruction.literal);
   const Interval bound =
       instruction.opcode == Opcode::kConstant ? Interval{literal, literal} : bound_float(instruction.opcode, operands);
@@ -116,7 +116,7 @@ double bound_row_length(const Instruction& instruction, std::span<const Extent> 
     return Interval{}.high;
   switch (instruction.opcode) {
     case Opcode::kCast:
-      return is_float(instruction.dtype) ? x[0].row_length : Interval{}.high;
+      return is_float(instruction.dtype) && !is_code(instruction.dtype) ? x[0].row_length : Interval{}.high;
     case Opcode::kAdd:
     case Opcode::kSubtract:
       return any_length(x[0]) + any_length(x[1]);

@@ -6,11 +6,12 @@
 namespace fusible {
 
 std::string_view name_of(Operand operand) {
-  return std::array{"fp32", "tf32", "fp16", "bf16"}.at(static_cast<std::size_t>(operand));
+  return std::array{"fp32", "tf32", "fp16", "bf16", "fp8", "int8"}.at(static_cast<std::size_t>(operand));
 }
 
 DType storage_of(Operand operand) {
-  return std::array{DType::kF32, DType::kF32, DType::kF16, DType::kBF16}.at(static_cast<std::size_t>(operand));
+  return std::array{DType::kF32, DType::kF32, DType::kF16, DType::kBF16, DType::kE4M3, DType::kI8}.at(
+      static_cast<std::size_t>(operand));
 }
 
 std::vector<const Access*> Region::reads() const {

@@ -45,6 +45,9 @@ struct Access {
   bool is_constant = false;
   /// No finite value is larger than this in magnitude.
   double bound = std::numeric_limits<double>::infinity();
+  /// If not 0, this is a store that an anchor::Fp4Product with so many blocks in a row will read. The view is dense,
+  /// but codes lie two to a byte, and scales in the library's tiles.
+  int64_t fp4_blocks = 0;
 
   Access through(View other) const {
     Access access = *this;
@@ -53,10 +56,10 @@ struct Access {
   }
 };
 
-/// What the operands of a product are rounded to. Sums are always float32.
-enum class Operand : std::uint8_t { kFp32, kTf32, kFp16, kBf16 };
+/// What the operands of a product are rounded to. Programs get the sums as float32. kFp8 is E4M3.
+enum class Operand : std::uint8_t { kFp32, kTf32, kFp16, kBf16, kFp8, kInt8 };
 
-/// "fp32", "tf32", "fp16" or "bf16".
+/// "fp32", "tf32", "fp16", "bf16", "fp8" or "int8".
 std::string_view name_of(Operand operand);
 DType storage_of(Operand operand);
 
@@ -93,6 +96,27 @@ struct Chain {
   Operand operand = Operand::kFp16;
 
   static constexpr int kInnerWeights = 2, kFirstLoad = 3;
+};
+
+/// For GPUs: a product whose weights stay in 4 bits. Domain [1, M, N]. Operands: a[1, M, K], and what PackCodes stores.
+struct PackedProduct {
+  Operand operand = Operand::kFp16;
+  DType codes = DType::kE2M1;
+};
+
+/// For GPUs, at load. Domain [N, K]. Operands: the codes of weights and their scales, both over the domain.
+struct PackCodes {
+  Operand operand = Operand::kFp16;
+};
+
+/// For GPUs with FP4 tensor cores: the library's product, which has no program. Domain [1, M, N].
+/// Operands: the codes and the scales of a, those of b, and then a bias and 1 / the result's global scale, where it has
+/// them. It stores activation(factor * sum + bias), or the codes and scales of that.
+struct Fp4Product {
+  enum class Activation : std::uint8_t { kNone, kRelu };
+  double factor = 1;
+  bool has_bias = false;
+  Activation activation = Activation::kNone;
 };
 
 /// Domain [batch, heads, queries, value size]. An element is the float32 sum over keys of softmax(scores) * v.
@@ -142,8 +166,9 @@ struct PackRows {
 
 }  // namespace anchor
 
-using Anchor = std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Chain,
-                            anchor::Attention, anchor::Recurrence, anchor::PackRows>;
+using Anchor =
+    std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Chain, anchor::Attention,
+                 anchor::Recurrence, anchor::PackRows, anchor::PackedProduct, anchor::PackCodes, anchor::Fp4Product>;
 
 struct Region {
   Anchor anchor{};
@@ -190,7 +215,11 @@ struct FusedModel {
   Access allocate(Buffer::Role role, DType dtype, const Dims& shape, const std::optional<Dim>& row_pitch = {});
 };
 
-/// The pitch at which rows of any element type start on 16 bytes, as tensor cores' loads need.
-inline Dim aligned_pitch(const Dim& row_size) { return ceil_div(row_size, 8) * 8; }
+/// The pitch at which rows start on 16 bytes, as tensor cores' loads need. It is the same for all types of 16 bits or
+/// more.
+inline Dim aligned_pitch(const Dim& row_size, DType dtype = DType::kF16) {
+  const int64_t unit = size_of(dtype) == 1 ? 16 : 8;
+  return ceil_div(row_size, unit) * unit;
+}
 
 }  // namespace fusible

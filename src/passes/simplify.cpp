@@ -14,7 +14,6 @@ namespace {
 using enum Opcode;
 using Result = std::optional<int>;
 
-DType widened(DType dtype) { return is_half(dtype) ? DType::kF32 : dtype; }
 bool is_normal(double value) { return std::isnormal(static_cast<float>(value)); }
 
 // For each instruction, whether a last bit of it can make a whole step of difference.
@@ -25,7 +24,7 @@ std::vector<bool> find_quantized(const Program& program) {
     const bool compares = (term.is(kEqual) || term.is(kLess) || term.is(kLessOrEqual)) && term[0] != term[1] &&
                           term[0].constant() != 0 && term[1].constant() != 0;
     const bool steps = term.is(kFloor) || term.is(kCeil) || term.is(kRound) || term.is(kRemainder) ||
-                       (term.is(kCast) && (quantized[i] || !is_float(term.dtype())));
+                       (term.is(kCast) && (quantized[i] || !is_float(term.dtype()) || is_code(term.dtype())));
     if (!compares && !steps) continue;
     for (const int operand : term.get().operands) quantized[operand] = true;
   }
@@ -70,12 +69,12 @@ class Simplifier {
       for (int& operand : instruction.operands) operand = values[operand];
       const DType dtype = instruction.dtype;
       if (instruction.operands.empty()) {
-        values.push_back(cast(out_.add(std::move(instruction)), widened(dtype)));
+        values.push_back(cast(out_.add(std::move(instruction)), computed_as(dtype)));
       } else if (instruction.opcode == kCast) {
         const Term x = term(instruction.operands[0]);
         const bool skips = is_half(dtype) && x.dtype() == DType::kF32 && !x.constant() && !options_.keeps_roundings &&
                            !quantized[values.size()];
-        values.push_back(skips ? x.number() : cast(cast(x.number(), dtype), widened(dtype)));
+        values.push_back(skips ? x.number() : cast(cast(x.number(), dtype), computed_as(dtype)));
       } else {
         values.push_back(make(instruction.opcode, std::move(instruction.operands)));
       }
@@ -92,11 +91,12 @@ class Simplifier {
   int cast(int operand, DType dtype) {
     const Term x = term(operand);
     if (x.dtype() == dtype) return operand;
+    if (x.is(kCast) && is_4_bit(x[0].dtype()) && x.dtype() == computed_as(x[0].dtype()))
+      return cast(x[0].number(), dtype);
     if (x.constant()) return out_.constant(convert(x.get().literal, x.dtype(), dtype), dtype);
     // A cast to a wider float changes no value.
-    const bool widens =
-        x.is(kCast) && is_float(x.dtype()) && is_float(x[0].dtype()) && size_of(x[0].dtype()) < size_of(x.dtype());
-    if (widens && (x[0].dtype() == dtype || (is_float(dtype) && !is_half(x[0].dtype()))))
+    const bool widens = x.is(kCast) && x.dtype() >= DType::kF32 && is_float(x[0].dtype()) && x[0].dtype() < x.dtype();
+    if (widens && (x[0].dtype() == dtype || (is_float(dtype) && x[0].dtype() == DType::kF32)))
       return cast(x[0].number(), dtype);
     return out_.cast(operand, dtype);
   }

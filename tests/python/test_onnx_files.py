@@ -104,7 +104,7 @@ def test_all_unsupported_ops_are_listed_at_once(tmp_path):
         ("y = Add(x, one)", "got float32 where it needs int64"),
         ("y = MatMul(x, x)", "second operand is 2, but must be 3"),
         ("a = Cast<to=11>(x) b = Transpose(a) y = MatMul(a, b)", "not float64"),
-        ("y = Cast<to=17>(x)", "float8e4m3fn is not supported"),
+        ("y = Cast<to=18>(x)", "float8_e4m3fnuz is not supported"),
         ("y = Reshape(x, one)", "is 6, but must be 1"),
         ("y = Transpose<perm=[0, 0]>(x)", "not an order of 2 axes"),
         ("y = Concat<axis=2>(x, x)", "axis 2 is out of range"),

@@ -45,6 +45,7 @@ union Pack {
   uint2 two;
   unsigned one;
   unsigned short half;
+  unsigned char byte;
 };
 
 // The compiler may move and merge reads of constants. Activations must wait for the kernel ahead.
@@ -81,7 +82,7 @@ __forceinline__ void write(T* to, const T (&from)[Count], bool wanted = true) {
 #define FUSIBLE_STORE(what, ...)                                                                                \
   asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p st.global." what ";}" ::"l"(to), "r"(unsigned(wanted)), \
                __VA_ARGS__)
-  if constexpr (kBytes == 1) FUSIBLE_STORE("b8 [%0], %2", "r"(unsigned(from[0])));
+  if constexpr (kBytes == 1) FUSIBLE_STORE("b8 [%0], %2", "r"(unsigned(bits.byte)));
   if constexpr (kBytes == 2) FUSIBLE_STORE("b16 [%0], %2", "h"(bits.half));
   if constexpr (kBytes == 4) FUSIBLE_STORE("b32 [%0], %2", "r"(bits.one));
   if constexpr (kBytes == 8) FUSIBLE_STORE("v2.b32 [%0], {%2, %3}", "r"(bits.two.x), "r"(bits.two.y));
@@ -156,7 +157,12 @@ __forceinline__ void store(const Arguments& a, Index row, auto column, const Val
 #pragma unroll
   for (int i = 0; i < Count; i += kPiece) {
     Stored* to = address_of<A>(a, row, column, i);
-    if constexpr (kPiece > 1 && !kSame<Stored, Value<A>>) {
+    if constexpr (kPiece > 1 && kSame<Stored, E4M3>) {
+      unsigned short pairs[kPiece / 2];
+#pragma unroll
+      for (int j = 0; j < kPiece; j += 2) pairs[j / 2] = e4m3_pair(scaled(i + j), scaled(i + j + 1));
+      write(reinterpret_cast<unsigned short*>(to), pairs, wanted);
+    } else if constexpr (kPiece > 1 && (kSame<Stored, Half> || kSame<Stored, BFloat>)) {
       unsigned pairs[kPiece / 2];
 #pragma unroll
       for (int j = 0; j < kPiece; j += 2) pairs[j / 2] = convert_pair<Stored>(scaled(i + j), scaled(i + j + 1));

@@ -48,6 +48,11 @@ template <class T>
 __forceinline__ T widen(T value) {
   return value;
 }
+template <Code T>
+__forceinline__ auto widen(T code) {
+  return code.value();
+}
+__forceinline__ float widen(E4M3 code) { return e4m3_value(code.bits); }
 __forceinline__ float widen(BFloat value) { return __uint_as_float(unsigned(value.bits) << 16); }
 __forceinline__ float widen(Half value) {
   float wide;
@@ -77,6 +82,14 @@ __forceinline__ To convert(From value) {
   To result;
   if constexpr (kSame<To, Half> || kSame<To, BFloat>) {
     result.bits = convert_pair<To>(float(value), 0);  // Four times as fast as converting one.
+  } else if constexpr (kSame<To, E4M3>) {
+    result.bits = e4m3_pair(float(value), 0);
+  } else if constexpr (Code<To>) {
+    result = To::from(value);
+  } else if constexpr (kSame<To, signed char> && kSame<From, float>) {
+    int whole;
+    asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(whole) : "f"(value));
+    result = To(whole);
   } else if constexpr (Real<From> && !Real<To> && !kSame<To, bool>) {
     constexpr To kLeast = To(-1) > 0 ? 0 : To(Bits64(1) << (8 * sizeof(To) - 1)), kMost = To(~kLeast);
     result = value != value ? 0 : value <= From(kLeast) ? kLeast : value >= From(kMost) ? kMost : To(value);
@@ -84,6 +97,16 @@ __forceinline__ To convert(From value) {
     result = To(value);
   }
   return result;
+}
+
+// A program's cast, whose result it goes on computing with.
+template <class To, class From>
+__forceinline__ Wide<To> cast(From value) {
+  if constexpr (kSame<To, E2M1>) {
+    return round_to_e2m1(float(value));
+  } else {
+    return widen(convert<To>(value));
+  }
 }
 
 extern __shared__ __align__(1024) char shared_memory[];

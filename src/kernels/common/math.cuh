@@ -33,6 +33,7 @@ template <class T> __forceinline__ T bit_xor(T a, T b) { return T(a ^ b); }
 template <class T> __forceinline__ T select(bool condition, T a, T b) { return condition ? a : b; }
 
 template <Real T> __forceinline__ T divide(T a, T b) { return a / b; }
+template <Real T> __forceinline__ T divide_by_scale(T a, T b) { return a / b; }
 template <Real T> __forceinline__ T remainder(T a, T b) { return ::fmod(a, b); }
 template <Real T> __forceinline__ T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <Real T> __forceinline__ T maximum(T a, T b) { return a > b || a != a ? a : b; }
@@ -64,6 +65,16 @@ __forceinline__ float minimum(float a, float b) {
 __forceinline__ float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+}
+
+// Elements that share a scale share its inverse. One step of Newton's then gives any quotient that float32 holds.
+__forceinline__ float divide_by_scale(float a, float b) {
+  if constexpr (kExact) return a / b;
+  float inverse;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+  const float guess = a * inverse;
+  const float better = fmaf(fmaf(guess, b, -a), -inverse, guess);
+  return better == better ? better : guess;  // An infinity leaves a remainder of NaN.
 }
 
 __forceinline__ float tanh(float a) {

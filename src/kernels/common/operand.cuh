@@ -1,8 +1,8 @@
 // The operands of products: their rounding, their scales, and one warp's multiplication. Needs kOperand.
 
-enum Operand { kFp32, kTf32, kFp16, kBf16 };
+enum Operand { kFp32, kTf32, kFp16, kBf16, kFp8, kInt8 };
 
-constexpr int kOperandBytes = kOperand == kFp16 || kOperand == kBf16 ? 2 : 4;
+constexpr int kOperandBytes = kOperand >= kFp8 ? 1 : kOperand >= kFp16 ? 2 : 4;
 
 // One operand, or two of 16 bits, as they lie in memory.
 __forceinline__ unsigned operand_word(float first, float second = 0) {
@@ -61,11 +61,22 @@ __forceinline__ uint4 load_transposed(unsigned address) {
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
 
+// Sums of kInt8 are the bits of an int until this makes them floats.
+__forceinline__ float finish_sum(float sum) { return kOperand == kInt8 ? float(__float_as_int(sum)) : sum; }
+
 // Lane l has the sums of rows l / 4 and l / 4 + 8, each with columns 2 (l % 4) and 2 (l % 4) + 1.
 __forceinline__ void mma(float (&sums)[4], uint4 a, unsigned b0, unsigned b1) {
   if constexpr (kOperand == kFp16) FUSIBLE_MMA("m16n8k16", "f16");
   if constexpr (kOperand == kBf16) FUSIBLE_MMA("m16n8k16", "bf16");
   if constexpr (kOperand == kTf32) FUSIBLE_MMA("m16n8k8", "tf32");
+  if constexpr (kOperand == kFp8) FUSIBLE_MMA("m16n8k32", "e4m3");
+  if constexpr (kOperand == kInt8) {
+    int (&whole)[4] = reinterpret_cast<int (&)[4]>(sums);
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : "+r"(whole[0]), "+r"(whole[1]), "+r"(whole[2]), "+r"(whole[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+  }
   if constexpr (kOperand == kFp32) {
     // Tensor cores have no float32, so lanes trade operands and multiply them themselves.
     const auto from = [](unsigned word, int lane) { return __uint_as_float(__shfl_sync(kWholeWarp, word, lane)); };

@@ -16,9 +16,9 @@ namespace {
 constexpr int64_t kLongestRun = 8;
 
 std::string_view stored_type(DType dtype) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"bool", "unsigned char", "unsigned short", "unsigned", "Bits64", "signed char",
-                                       "short", "int", "Index", "Half", "BFloat", "float", "double"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"bool", "UInt4", "unsigned char", "unsigned short", "unsigned", "Bits64", "Int4", "signed char", "short", "int",
+       "Index", "E2M1", "E8M0", "E5M2", "E4M3", "Half", "BFloat", "float", "double"});
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 
@@ -47,7 +47,7 @@ Run find_run(const View& view) {
 
 }  // namespace
 
-std::string_view value_type(DType dtype) { return is_half(dtype) ? "float" : stored_type(dtype); }
+std::string_view value_type(DType dtype) { return stored_type(computed_as(dtype)); }
 
 GeneratedKernel make_marker() {
   const Region region{.stores = {Access{}}};
@@ -121,7 +121,7 @@ std::string Source::print(const Program& program, const std::function<std::strin
       case Opcode::kConstant:
         return print(instruction.literal, instruction.dtype);
       case Opcode::kCast:
-        return fmt::format("widen(convert<{}>(v{}))", stored_type(instruction.dtype), operands[0]);
+        return fmt::format("cast<{}>(v{})", stored_type(instruction.dtype), operands[0]);
       case Opcode::kRowSum:
       case Opcode::kRowMax:
         return fmt::format("row.total{}", &instruction - program.instructions().data());
@@ -136,7 +136,8 @@ std::string Source::print(const Program& program, const std::function<std::strin
   for (int i = 0; int value : program.outputs()) {
     // The store rounds too.
     const Instruction& last = program.instructions()[value];
-    if (last.opcode == Opcode::kCast && is_half(last.dtype) && program.dtype_of(last.operands[0]) == DType::kF32)
+    if (last.opcode == Opcode::kCast && is_float(last.dtype) && last.dtype < DType::kF32 &&
+        program.dtype_of(last.operands[0]) == DType::kF32)
       value = last.operands[0];
     text += fmt::format("    {} = v{};\n", output(i++), value);
   }
@@ -181,14 +182,14 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
 }
 
 GeneratedKernel Source::finish(GeneratedKernel kernel) const {
-  const bool stores_halves =
-      std::ranges::all_of(region_.stores, [](const Access& store) { return is_half(store.dtype); });
+  const bool stores_halves = std::ranges::all_of(
+      region_.stores, [](const Access& store) { return is_half(store.dtype) || is_code(store.dtype); });
   const bool rounds_results = !region_.exact && (stores_halves || region_.as<anchor::Recurrence>() != nullptr);
   kernel.source = fmt::format(
       "constexpr int kAccesses = {}, kSymbols = {};\nconstexpr bool kOverlaps = {}, kExact = {}, kFastTanh = {};\n",
       region_.accesses().size(), symbols_, overlaps_, region_.exact, rounds_results);
-  for (const char* path :
-       {"common/basics.cuh", "common/math.cuh", "common/arguments.cuh", "common/sync.cuh", "common/stopwatch.cuh"}) {
+  for (const char* path : {"common/codes.cuh", "common/basics.cuh", "common/math.cuh", "common/arguments.cuh",
+                           "common/sync.cuh", "common/stopwatch.cuh"}) {
     kernel.source += include_text(path);
   }
   kernel.source += "#line 1 \"generated\"\n" + body_;
