@@ -4,6 +4,7 @@
 #include "fusible/engine.h"
 #include "fusible/error.h"
 #include "fusible/inspect.h"
+#include "fusible/profile.h"
 #include "fusible/report.h"
 #include "fusible/tensor.h"
 #include "fusible/timing.h"

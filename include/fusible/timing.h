@@ -37,7 +37,25 @@ struct Timings {
   double runs_per_second() const { return 1e3 * static_cast<double>(runs.size()) / wall_ms; }
 };
 
-/// Runs the engine back to back on host inputs, with runs queued ahead so that the device does not wait for the host.
+/// Runs the engine back to back, with runs queued ahead so that the device does not wait for the host.
 FUSIBLE_API Timings time_runs(const Engine& engine, const NamedTensors& inputs, const TimingOptions& options = {});
+
+struct StepTimings {
+  PlanReport plan;
+  /// For each run and each step of the plan: the microseconds from the end of the step before to the end of this one.
+  /// The first step's count from the start of the run, so a run's steps add up to its time.
+  std::vector<std::vector<double>> runs;
+};
+
+/// Runs as `time_runs` does, without transfers, while each kernel notes when it ends.
+FUSIBLE_API StepTimings time_steps(const Engine& engine, const NamedTensors& inputs, const TimingOptions& options = {});
+
+/// What traces, NVTX ranges and trtexec's profiles call a step.
+inline std::string label_of(const StepReport& step) {
+  return step.layer.empty() || step.layer == step.name ? step.name : step.layer + ": " + step.name;
+}
+
+/// The same on every call. Floats are in [-1, 1]; integers are 0 or 1, so that they are valid as indices and lengths.
+FUSIBLE_API NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes = {});
 
 }  // namespace fusible

@@ -1,6 +1,5 @@
 """Engines, their plans, and the functions that make them."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from fusible import _arrays, _core
 from fusible._arguments import Path, Shape, ShapeRanges, by_name, to_path, to_settings, to_shape
 from fusible._core import Error
+from fusible._report import Plan
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,6 @@ class TensorInfo:
 
 def _describe(rows: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo(name, dtype, tuple(None if n < 0 else n for n in shape)) for name, dtype, shape in rows)
-
-
-class Plan:
-    """What runs, at one set of input shapes. `str` gives a table."""
-
-    def __init__(self, as_json: str, as_text: str) -> None:
-        self._json = as_json
-        self._text = as_text
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `fusible explain --json` prints."""
-        plan: dict[str, Any] = json.loads(self._json)
-        return plan
-
-    def __repr__(self) -> str:
-        return self._text
 
 
 class Engine:
@@ -96,7 +80,7 @@ class Engine:
     def plan(self, shapes: Mapping[str, Shape] | None = None) -> Plan:
         """What this engine really runs at these input shapes, or at its usual ones."""
         given = {name: to_shape(name, shape) for name, shape in by_name(shapes, "shapes").items()}
-        return Plan(*self._native.plan(given))
+        return Plan(self._native.plan(given))
 
     def save(self, path: Path) -> None:
         """Writes an engine file for `load`. It replaces `path` whole or not at all."""
@@ -141,7 +125,7 @@ def explain(
     target: str | None = None,
 ) -> Plan:
     """The plan of an ONNX or engine file, with the options of `compile`. With a target, it needs no GPU."""
-    return Plan(*_core.explain(to_path(model), to_settings(device, target, precision, shapes)))
+    return Plan(_core.explain(to_path(model), to_settings(device, target, precision, shapes)))
 
 
 def reference(model: Path, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:

@@ -12,6 +12,7 @@
 #include "buffer.h"
 #include "direct.h"
 #include "fusible/fusible.h"
+#include "reports.h"
 
 namespace fusible::python {
 namespace {
@@ -98,10 +99,6 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
   return rows;
 }
 
-nb::tuple describe(const PlanReport& plan) {
-  return nb::make_tuple(to_python(to_json(plan)), to_python(to_text(plan)));
-}
-
 std::vector<std::tuple<std::string, Tensor>> reference_in_order(const Path& path, const NamedTensors& inputs) {
   const NamedTensors named = evaluate_reference(path, inputs);
   std::vector<std::tuple<std::string, Tensor>> outputs;
@@ -155,7 +152,14 @@ void bind_engine(nb::module_& module) {
       .def("synchronize", [](Self& self) { self.direct.synchronize(); })
       .def("plan",
            [](Self& self, const NamedShapes& shapes) {
-             return describe(without_gil(*self.warnings, [&] { return self.engine.plan(shapes); }));
+             return without_gil(*self.warnings, [&] { return self.engine.plan(shapes); });
+           })
+      .def("random_inputs",
+           [](const Self& self, const NamedShapes& shapes) { return random_inputs(self.engine, shapes); })
+      .def("profile",
+           [](Self& self, const NamedTensors& inputs, double seconds) {
+             return without_gil(*self.warnings,
+                                [&] { return profile(self.engine, inputs, {.least_seconds = seconds}); });
            })
       .def(
           "save", [](const Self& self, const Path& path) { self.engine.save(path); },
@@ -171,9 +175,10 @@ void bind(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<std::string, const std::optional<std::string>&, const std::optional<std::string>&, const Ranges&>(),
            nb::arg("device"), nb::arg("target").none(), nb::arg("precision").none(), nb::arg("shapes"));
+  bind_reports(module);
   bind_engine(module);
   module.def("explain", [](const Path& path, const Settings& settings) {
-    return describe(without_gil(*settings.warnings, [&] { return explain(path, settings.options); }));
+    return without_gil(*settings.warnings, [&] { return explain(path, settings.options); });
   });
   module.def("reference", reference_in_order, nb::call_guard<nb::gil_scoped_release>());
 }

@@ -11,6 +11,7 @@
 #include "cli/text.h"
 #include "cli/values.h"
 #include "fusible/inspect.h"
+#include "fusible/profile.h"
 
 namespace fusible::cli {
 namespace {
@@ -71,6 +72,10 @@ std::pair<Engine, NamedTensors> make_engine_and_inputs(const Request& request) {
   return {make_engine(model, options), inputs};
 }
 
+void show(const auto& report, const Request& request) {
+  fmt::print("{}", request.json ? to_json(report) + "\n" : to_text(report));
+}
+
 }  // namespace
 
 void run_command(const Request& request) {
@@ -98,10 +103,14 @@ void bench_command(const Request& request) {
   fmt::print("{}", report_timings(engine, inputs, time_runs(engine, inputs, request.timing), request.json));
 }
 
-void explain_command(const Request& request) {
-  const PlanReport plan = explain(request.model, options_of(request));
-  const std::string text = request.json ? to_json(plan) : to_text(plan);
-  fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
+void explain_command(const Request& request) { show(explain(request.model, options_of(request)), request); }
+
+void profile_command(const Request& request) {
+  check_destination(request.trace, request.model);
+  const auto [engine, inputs] = make_engine_and_inputs(request);
+  const PlanReport plan = profile(engine, inputs, request.timing);
+  if (!request.trace.empty()) write_text(request.trace, to_trace(plan));
+  show(plan, request);
 }
 
 }  // namespace fusible::cli

@@ -1,4 +1,4 @@
-// run, build, bench and explain. Results go to standard output, and everything else to standard error.
+// All commands but trtexec. Results go to standard output, and everything else to standard error.
 #pragma once
 
 #include <string>
@@ -23,6 +23,7 @@ struct Request {
   std::vector<std::string> input_files;
   std::string inputs_archive;
   std::string output;
+  std::string trace;
   TimingOptions timing;
 };
 
@@ -30,5 +31,6 @@ void run_command(const Request& request);
 void build_command(const Request& request);
 void bench_command(const Request& request);
 void explain_command(const Request& request);
+void profile_command(const Request& request);
 
 }  // namespace fusible::cli

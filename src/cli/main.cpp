@@ -54,7 +54,6 @@ void add_timing_options(CLI::App& command, TimingOptions& timing) {
   command.add_option("--seconds", timing.least_seconds, "Measure at least this long (1)")
       ->check(CLI::NonNegativeNumber);
   command.add_option("--runs", timing.least_runs, "Measure at least this many runs (10)")->check(CLI::PositiveNumber);
-  command.add_flag("--transfers", timing.transfers, "Also copy to and from the GPU in each run");
 }
 
 void run_main_commands(int argc, char** argv) {
@@ -71,7 +70,12 @@ void run_main_commands(int argc, char** argv) {
   CLI::App& bench = add_command(app, "bench", "Measure latency and throughput", request, bench_command);
   add_input_options(bench, request);
   add_timing_options(bench, request.timing);
+  bench.add_flag("--transfers", request.timing.transfers, "Also copy to and from the GPU in each run");
   add_command(app, "explain", "Show the plan; with --target, this needs no GPU", request, explain_command);
+  CLI::App& profile = add_command(app, "profile", "Measure each step of the plan", request, profile_command);
+  add_input_options(profile, request);
+  add_timing_options(profile, request.timing);
+  profile.add_option("--trace", request.trace, "Write a trace for Perfetto to FILE.json");
   app.add_subcommand("trtexec", "Build and measure with trtexec's own flags");
 
   try {

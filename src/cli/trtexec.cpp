@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 
 #include "base/error.h"
@@ -135,8 +134,6 @@ void dump_outputs(const NamedTensors& outputs) {
   }
 }
 
-void export_text(const std::string& path, std::string_view text) { replace_file(path, std::array{text}); }
-
 }  // namespace
 
 void trtexec_command(const TrtexecRequest& request) {
@@ -157,8 +154,8 @@ void trtexec_command(const TrtexecRequest& request) {
   const Timings timings = time_runs(engine, make_inputs(request, engine, shapes), request.timing);
   log_timings(timings, request, engine.device());
   if (request.dump_output) dump_outputs(timings.outputs);
-  if (!request.export_output.empty()) export_text(request.export_output, trtexec_outputs_json(engine, timings.outputs));
-  if (!request.export_times.empty()) export_text(request.export_times, trtexec_times_json(timings));
+  if (!request.export_output.empty()) write_text(request.export_output, trtexec_outputs_json(engine, timings.outputs));
+  if (!request.export_times.empty()) write_text(request.export_times, trtexec_times_json(timings));
 }
 
 }  // namespace fusible::cli

@@ -5,28 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "base/scalar.h"
 #include "cli/text.h"
 
 namespace fusible::cli {
-
-NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
-  std::mt19937_64 random;
-  std::uniform_real_distribution<double> real(-1, 1);
-  std::uniform_int_distribution<std::int64_t> integer(0, 1);
-  NamedTensors inputs;
-  const std::vector<Shape> complete = engine.complete_shapes(shapes);
-  for (std::size_t i = 0; i < complete.size(); ++i) {
-    const TensorInfo& info = engine.inputs()[i];
-    const Tensor tensor = inputs[info.name] = Tensor::allocate(info.dtype, complete[i]);
-    for (std::int64_t k = 0, count = tensor.count(); k < count; ++k) {
-      write_element(tensor, k, is_float(info.dtype) ? Scalar(real(random)) : Scalar(integer(random)));
-    }
-  }
-  return inputs;
-}
 
 std::string describe(const NamedTensors& tensors) {
   std::vector<std::string> parts;

@@ -1,4 +1,4 @@
-// The elements of host tensors: random ones for inputs, and statistics of results and times.
+// The elements of host tensors, and statistics of times.
 #pragma once
 
 #include <string>
@@ -8,9 +8,6 @@
 #include "fusible/timing.h"
 
 namespace fusible::cli {
-
-/// The same on every call. Floats are in [-1, 1]; integers are 0 or 1, so that they are valid as indices and lengths.
-NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes = {});
 
 /// Such as "input float32 32x60x293, lengths int32 32".
 std::string describe(const NamedTensors& tensors);

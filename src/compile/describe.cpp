@@ -1,7 +1,9 @@
 #include "compile/describe.h"
 
 #include <algorithm>
+#include <set>
 
+#include "compile/step_names.h"
 #include "kernels/work.h"
 #include "plan/schedule.h"
 #include "plan/signature.h"
@@ -27,6 +29,9 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
   if (region.as<anchor::Chain>() != nullptr) {
     const Shape inner = evaluate(region.operands[anchor::Chain::kInnerWeights].view.shape(), sizes);
     return fmt::format("two products, {} rows of {} to {} to {}", shape[1], inner[2], inner[1], shape[2]);
+  }
+  for (const std::string& fused : kind_of(region) == "reduce" ? name_fused(region) : std::vector<std::string>{}) {
+    if (fused == "softmax" || fused.ends_with(" norm")) return fmt::format("{} {}", fused, to_string(shape));
   }
   if (region.as<anchor::Product>() == nullptr) return fmt::format("{} {}", kind_of(region), to_string(shape));
   const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
@@ -66,10 +71,33 @@ void count_weights(const LoweredModel& model, const Sizes& sizes, PlanReport& pl
   }
 }
 
+int64_t count_dependent_steps(const Region& region, const Sizes& sizes) {
+  if (region.as<anchor::Recurrence>() == nullptr) return 1;
+  return size_of(region.operands[ops::Recurrence::kStepInputs].view.axes[0]).evaluate(sizes);
+}
+
+void link_steps(std::span<const Step> steps, PlanReport& plan) {
+  std::map<int, std::vector<int>> writers;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    std::set<int> after;
+    for (const Access* read : steps[i].region.reads())
+      after.insert(writers[read->buffer].begin(), writers[read->buffer].end());
+    plan.steps[i].after.assign(after.begin(), after.end());
+    for (const Access& store : steps[i].region.stores) {
+      if (store.buffer >= 0) writers[store.buffer].push_back(i);
+    }
+  }
+}
+
 }  // namespace
 
 PlanReport describe(const LoweredModel& model, std::span<const Step> steps, const Sizes& sizes) {
-  PlanReport plan{.target = model.target.name};
+  const Target& target = model.target;
+  PlanReport plan{.target = target.name,
+                  // The cost models and the rates were fitted on this card alone.
+                  .is_estimate = target.name != "h100",
+                  .flops_per_us = target.tensor_flops * target.multiprocessors * target.clocks_per_us,
+                  .bytes_per_us = target.memory_bytes_per_us};
   std::vector<std::size_t> scratch;
   for (int layers = 0; const Step& step : steps) {
     const Region& region = step.region;
@@ -85,13 +113,19 @@ PlanReport describe(const LoweredModel& model, std::span<const Step> steps, cons
                           .bytes = work.bytes,
                           .predicted_us = predicted_us,
                           .bound = bound_of(work, predicted_us),
-                          .notes = region.notes});
+                          .notes = region.notes,
+                          .layer = name_layers(region.sources),
+                          .fused = name_fused(region),
+                          .dependent_steps = count_dependent_steps(region, sizes),
+                          // Processors differ too much for one set of rates to be their limit.
+                          .limit_us = target.is_gpu() ? std::max(work.compute_us, work.memory_us) : 0});
     plan.flops += work.flops;
     plan.predicted_us += predicted_us;
     scratch.push_back(scratch_of(step, model.target, sizes));
   }
   plan.workspace_bytes = static_cast<int64_t>(lay_out_arena(model.buffers, steps, scratch, sizes).bytes);
   count_weights(model, sizes, plan);
+  link_steps(steps, plan);
 
   std::map<std::string, std::vector<std::string>> by_reason;
   for (const auto& [source, reason] : model.removed) by_reason[reason].push_back(source);

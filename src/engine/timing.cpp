@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <random>
 
 #include "base/error.h"
+#include "base/scalar.h"
 #include "engine/state.h"
 #include "plan/backend.h"
 
@@ -35,13 +37,13 @@ struct Marks {
 
 class Runner {
  public:
-  Runner(const Engine& engine, const std::vector<Tensor>& inputs, bool transfers)
-      : engine_(engine), backend_(backend_of(engine)), context_(engine), transfers_(transfers) {
+  Runner(const Engine& engine, const std::vector<Tensor>& inputs, bool transfers,
+         std::shared_ptr<const Probe> probe = {})
+      : engine_(engine), backend_(backend_of(engine)), context_(engine, std::move(probe)), transfers_(transfers) {
     std::vector<Shape> shapes;
     for (const Tensor& input : inputs) {
-      require(input.device == Device{}, "timing takes inputs on the host, not on {}", name_of(input.device));
       const Mirrored& added = inputs_.emplace_back(mirror(input.dtype, input.shape));
-      std::copy_n(input.as<const char>(), input.bytes(), static_cast<char*>(added.host.get()));
+      engine.copy(input, {input.dtype, input.shape, added.host.get()});
       sources_.push_back(added.device.data);
       shapes.push_back(input.shape);
     }
@@ -50,6 +52,7 @@ class Runner {
       targets_.push_back(outputs_.back().device.data);
     }
     while (marks_.size() < kRunsInFlight) marks_.emplace_back(backend_);
+    backend_.synchronize(nullptr);
     upload();
   }
 
@@ -140,7 +143,74 @@ class Runner {
   std::vector<Marks> marks_;
 };
 
+std::shared_ptr<const Probe> make_probe(const Engine& engine, const PlanReport& plan, const Tensor& zeros) {
+  const Tensor end_times = engine.allocate(zeros.dtype, zeros.shape);
+  engine.copy(zeros, end_times);
+  backend_of(engine).synchronize(nullptr);
+  Probe probe{{end_times.owner, end_times.as<std::uint64_t>()}};
+  std::ranges::transform(plan.steps, std::back_inserter(probe.names), label_of);
+  return std::make_shared<Probe>(std::move(probe));
+}
+
+// Shares a run's time among its steps. A step that had nothing to do has noted no time.
+std::vector<double> divide_run(std::span<const std::uint64_t> end_times, double run_us) {
+  std::vector<double> times(end_times.size() / Probe::kWords);
+  std::uint64_t latest = 0;
+  std::size_t first = 0;
+  for (std::size_t step = 0; step < times.size(); ++step) {
+    const std::uint64_t end = std::ranges::max(end_times.subspan(step * Probe::kWords, Probe::kWords));
+    if (end <= latest) continue;
+    if (latest == 0) first = step;
+    if (latest != 0) run_us -= times[step] = static_cast<double>(end - latest) / 1e3;
+    latest = end;
+  }
+  if (!times.empty()) times[first] = std::max(run_us, 0.0);
+  return times;
+}
+
 }  // namespace
+
+NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
+  std::mt19937_64 random;
+  std::uniform_real_distribution<double> real(-1, 1);
+  std::uniform_int_distribution<std::int64_t> integer(0, 1);
+  NamedTensors inputs;
+  const std::vector<Shape> complete = engine.complete_shapes(shapes);
+  for (std::size_t i = 0; i < complete.size(); ++i) {
+    const TensorInfo& info = engine.inputs()[i];
+    const Tensor tensor = inputs[info.name] = Tensor::allocate(info.dtype, complete[i]);
+    for (std::int64_t k = 0, count = tensor.count(); k < count; ++k) {
+      write_element(tensor, k, is_float(info.dtype) ? Scalar(real(random)) : Scalar(integer(random)));
+    }
+  }
+  return inputs;
+}
+
+StepTimings time_steps(const Engine& engine, const NamedTensors& inputs, const TimingOptions& options) {
+  // More would only take memory.
+  constexpr std::size_t kEnoughRuns = 2000;
+  const std::vector<Tensor> arguments = order_inputs(engine.inputs(), inputs);
+  NamedShapes shapes;
+  for (const auto& [name, input] : inputs) shapes[name] = input.shape;
+  StepTimings timings{engine.plan(shapes)};
+  std::vector<std::uint64_t> end_times(timings.plan.steps.size() * Probe::kWords);
+  const Tensor on_host{DType::kU64, {std::ssize(end_times)}, end_times.data()};
+  const auto probe = make_probe(engine, timings.plan, on_host);
+  Runner runner(engine, arguments, /*transfers=*/false, probe);
+  runner.measure(options.warm_up_ms, 1);
+
+  // Reading the times stops a GPU, so they are taken from a run that was queued behind others.
+  const int runs_in_a_row = engine.device() == Device{} ? 1 : 4;
+  const Clock::time_point start = Clock::now();
+  while (std::ssize(timings.runs) < std::max<std::int64_t>(options.least_runs, 1) ||
+         (timings.runs.size() < kEnoughRuns && milliseconds_since(start) < 1e3 * options.least_seconds)) {
+    const double run_us = 1e3 * runner.measure(0, runs_in_a_row).runs.back().compute;
+    backend_of(engine).copy(on_host.data, probe->end_times.get(), on_host.bytes(), nullptr);
+    backend_of(engine).synchronize(nullptr);
+    timings.runs.push_back(divide_run(end_times, run_us));
+  }
+  return timings;
+}
 
 Timings time_runs(const Engine& engine, const NamedTensors& inputs, const TimingOptions& options) {
   Runner runner(engine, order_inputs(engine.inputs(), inputs), options.transfers && engine.device() != Device{});

@@ -1,0 +1,81 @@
+#include "compile/step_names.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "passes/idioms.h"
+
+namespace fusible {
+namespace {
+
+// A softmax or a norm is named as a whole. Returns its name and its input.
+std::optional<std::pair<std::string_view, Term>> match_idiom(Term term) {
+  if (const auto input = match_softmax(term)) return std::pair("softmax", *input);
+  for (int side = 0; term.is(Opcode::kMultiply) && side < 2; ++side) {
+    const Term x = term[side];
+    if (!match_norm_factor(x, term[1 - side])) continue;
+    const bool is_centred = x.is(Opcode::kSubtract) && x[1].get().operands.size() == 2 &&
+                            (x[1][0].is(Opcode::kRowSum) || x[1][1].is(Opcode::kRowSum));
+    return is_centred ? std::pair("layer norm", x[0]) : std::pair("RMS norm", x);
+  }
+  return std::nullopt;
+}
+
+void add_names(const Program& program, std::vector<std::string>& names) {
+  std::vector<bool> is_needed(program.instructions().size());
+  for (const int output : program.outputs()) is_needed[output] = true;
+  std::vector<std::string> backwards;
+  for (int i = static_cast<int>(is_needed.size()) - 1; i >= 0; --i) {
+    const Instruction& instruction = program.instructions()[i];
+    if (!is_needed[i] || instruction.operands.empty()) continue;
+    if (const auto idiom = match_idiom({program, i})) {
+      backwards.emplace_back(idiom->first);
+      is_needed[idiom->second.number()] = true;
+      continue;
+    }
+    backwards.emplace_back(name_of(instruction.opcode));
+    for (const int operand : instruction.operands) is_needed[operand] = true;
+  }
+  for (auto name = backwards.rbegin(); name != backwards.rend(); ++name) {
+    if (std::ranges::find(names, *name) == names.end()) names.push_back(*name);
+  }
+}
+
+}  // namespace
+
+std::string name_layers(std::span<const std::string> sources) {
+  constexpr std::size_t kMostLayers = 3;
+  const auto scope_of = [](std::string_view name) { return name.substr(0, name.rfind('/') + 1); };
+  std::set<std::string_view> scopes;
+  for (const std::string& source : sources) scopes.insert(scope_of(source));
+  std::vector<std::string_view> layers;
+  for (std::set<std::string_view> seen; const std::string& source : sources) {
+    const std::string_view scope = scope_of(source);
+    const auto next = scopes.upper_bound(scope);
+    if (next != scopes.end() && next->starts_with(scope)) continue;
+    const std::string_view layer = scope.size() > 1 ? scope.substr(0, scope.size() - 1) : source;
+    if (seen.insert(layer).second) layers.push_back(layer);
+  }
+  const bool has_more = layers.size() > kMostLayers;
+  layers.resize(std::min(layers.size(), kMostLayers));
+  // Neighbours in one block name it once.
+  for (std::size_t i = 1; i < layers.size(); ++i) {
+    const std::string_view block = scope_of(layers[0]);
+    if (block.size() > 1 && layers[i].starts_with(block)) layers[i].remove_prefix(block.size());
+  }
+  return fmt::format("{}{}", fmt::join(layers, ", "), has_more ? ", ..." : "");
+}
+
+std::vector<std::string> name_fused(const Region& region) {
+  std::vector<std::string> names;
+  if (region.as<anchor::PackRows>() != nullptr) names.emplace_back(name_of(Opcode::kCast));
+  if (const auto* attention = region.as<anchor::Attention>()) add_names(attention->score, names);
+  if (const auto* chain = region.as<anchor::Chain>()) add_names(chain->between, names);
+  if (const auto* recurrence = region.as<anchor::Recurrence>()) add_names(recurrence->op.cells[0], names);
+  add_names(region.program, names);
+  return names;
+}
+
+}  // namespace fusible
