@@ -6,6 +6,7 @@
 #include "passes/fuse.h"
 #include "passes/node_kinds.h"
 #include "passes/precision.h"
+#include "passes/quantization.h"
 
 namespace fusible {
 namespace {
@@ -44,7 +45,11 @@ std::vector<bool> LoweredModel::buffers_in_calls() const {
 LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu) {
   RemovalLog log;
   const bool keeps_roundings = precision == Precision::kStrict;
-  const Graph canonical = merge_maps(canonicalize(graph, log, keeps_roundings), log, keeps_roundings);
+  const Graph plain = lower_quantization(graph, log,
+                                         {.keeps_roundings = keeps_roundings,
+                                          .frees_probabilities = precision >= Precision::kFast,
+                                          .has_fp8 = !target.is_gpu() || target.has_fp8()});
+  const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
   Graph merged = merge_products(canonical, log);
   FusedModel model = fuse(merged, keeps_roundings);
   const auto recurs = [](const Region& region) { return region.as<anchor::Recurrence>() != nullptr; };

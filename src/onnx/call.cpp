@@ -8,7 +8,7 @@ namespace fusible::onnx {
 
 std::optional<Value> Call::optional_input(std::size_t i) const {
   if (i >= node.inputs.size() || node.inputs[i].empty()) return std::nullopt;
-  return scope.find(node.inputs[i]);
+  return replaced_inputs.contains(i) ? replaced_inputs.at(i) : scope.find(node.inputs[i]);
 }
 
 Value Call::input(std::size_t i) const {
@@ -65,8 +65,9 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
 const OpTable& supported_ops() {
   static const OpTable kTable = [] {
     OpTable table;
-    for (const auto family : {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops,
-                              layout_ops, linear_ops, packing_ops, recurrent_ops, reduction_ops, sequence_ops}) {
+    for (const auto family :
+         {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops, layout_ops, linear_ops,
+          packing_ops, quantization_ops, recurrent_ops, reduction_ops, sequence_ops}) {
       table.merge(family());
     }
     return table;

@@ -18,6 +18,10 @@ struct Call {
   /// Adds the nodes of a subgraph that has no inputs, and returns its outputs.
   std::function<Values(const ModelGraph&)> inline_graph;
   std::function<void(std::string_view)> warn;
+  /// Notes a fault of the file that does no harm.
+  std::function<void(std::string_view)> repair{};
+  /// What stands in for some inputs, by their position.
+  std::map<std::size_t, Value> replaced_inputs{};
 
   std::optional<Value> optional_input(std::size_t i) const;
   Value input(std::size_t i) const;
@@ -75,6 +79,7 @@ OpTable indexing_ops();
 OpTable layout_ops();
 OpTable linear_ops();
 OpTable packing_ops();
+OpTable quantization_ops();
 OpTable recurrent_ops();
 OpTable reduction_ops();
 OpTable sequence_ops();

@@ -8,6 +8,7 @@
 
 #include "onnx/call.h"
 #include "onnx/read_model.h"
+#include "onnx/repairs.h"
 #include "ops/sources.h"
 
 namespace fusible::onnx {
@@ -16,7 +17,9 @@ namespace {
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 24;
 
-bool is_supported(const ModelNode& node) { return node.domain.empty() && supported_ops().contains(node.op_type); }
+bool is_supported(const ModelNode& node) {
+  return is_quantization(node) || (node.domain.empty() && supported_ops().contains(node.op_type));
+}
 
 // The names of the nodes of each op.
 using Uses = std::map<std::string, std::vector<std::string>>;
@@ -62,6 +65,7 @@ class Importer {
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (seen.insert(source.outputs[i]).second) graph_.outputs.push_back({std::string(source.outputs[i]), outputs[i]});
     }
+    repairs_.report(warn_);
     return std::move(graph_);
   }
 
@@ -113,12 +117,14 @@ class Importer {
 
   void add_node(const ModelNode& node, const std::string& name, Scope& scope) {
     builder_.set_source(name);
-    const Call call{.builder = builder_,
-                    .model = model_,
-                    .node = node,
-                    .scope = scope,
-                    .inline_graph = [&](const ModelGraph& graph) { return inline_graph(graph, scope); },
-                    .warn = [&](std::string_view text) { warn_(fmt::format("node '{}': {}", name, text)); }};
+    Call call{.builder = builder_,
+              .model = model_,
+              .node = node,
+              .scope = scope,
+              .inline_graph = [&](const ModelGraph& graph) { return inline_graph(graph, scope); },
+              .warn = [&](std::string_view text) { warn_(fmt::format("node '{}': {}", name, text)); },
+              .repair = [&](std::string_view fault) { repairs_.add(fault); }};
+    repairs_.unify_floats(call);
     const Values results = supported_ops().at(node.op_type)(call);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty() || (results.empty() && scope.defines(node.outputs[i]))) continue;
@@ -129,6 +135,7 @@ class Importer {
 
   const Model& model_;
   Warn warn_;
+  Repairs repairs_{model_};
   Graph graph_;
   Builder builder_{graph_};
   std::unordered_map<std::string_view, int> symbols_;

@@ -18,6 +18,8 @@ struct ModelTensor {
   std::string_view name;
   /// Put off until the tensor is used, so that unsupported ops are reported before the types that only they take.
   std::function<Tensor()> load;
+  /// For 4-bit elements only: the tensor without its data, and the uint8 vector that holds two in each byte.
+  std::function<std::pair<Tensor, Tensor>()> load_packed{};
 };
 
 struct ModelGraph;

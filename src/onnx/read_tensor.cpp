@@ -4,6 +4,7 @@
 
 #include "base/scalar.h"
 #include "onnx/protobuf.h"
+#include "ops/quantization.h"
 
 namespace fusible::onnx {
 namespace {
@@ -56,9 +57,10 @@ Tensor from_bytes(const MappedFile& data, Tensor tensor) {
   return normal;
 }
 
-Tensor load(const TensorMessage& message, TensorStorage& storage) {
-  const Tensor tensor{to_dtype(message.element_type), message.shape};
-  require(!is_4_bit(tensor.dtype), "the element type {} is not supported", name_of(tensor.dtype));
+// 4-bit elements come as bytes.
+Tensor load_stored(const TensorMessage& message, TensorStorage& storage) {
+  Tensor tensor{to_dtype(message.element_type), message.shape};
+  if (is_4_bit(tensor.dtype)) tensor = {DType::kU8, {ceil_div(tensor.count(), int64_t{2})}};
   const std::size_t size = checked_multiply(tensor.count(), static_cast<int64_t>(size_of(tensor.dtype)));
   if (size == 0) return Tensor::allocate(tensor.dtype, tensor.shape);
   if (message.is_external != 0) return from_bytes(storage.external.find(message.external, size), tensor);
@@ -70,6 +72,12 @@ Tensor load(const TensorMessage& message, TensorStorage& storage) {
   if (tensor.dtype == DType::kF32) return from_list(message.floats, tensor.dtype, tensor.shape);
   if (tensor.dtype == DType::kF64) return from_list(message.doubles, tensor.dtype, tensor.shape);
   return from_list(message.integers, tensor.dtype, tensor.shape);
+}
+
+Tensor load(const TensorMessage& message, TensorStorage& storage) {
+  const DType dtype = to_dtype(message.element_type);
+  const Tensor stored = load_stored(message, storage);
+  return is_4_bit(dtype) ? ops::unpack(stored, dtype, message.shape) : stored;
 }
 
 // The indices are [count] positions in the flattened tensor, or [count, rank] coordinates.
@@ -96,11 +104,21 @@ Tensor densify(const Tensor& values, const Tensor& indices, const Shape& shape) 
 
 ModelTensor read_tensor(std::string_view message, const std::shared_ptr<TensorStorage>& storage) {
   // Parsed here to find any damage, and again when it is loaded, so that lists of values are not held twice.
-  const std::string_view name = parse(message).name;
-  return {name, [=] {
-            return in_context(name.empty() ? "a tensor" : fmt::format("tensor '{}'", name),
-                              [&] { return load(parse(message), *storage); });
-          }};
+  const TensorMessage parsed = parse(message);
+  const auto loader = [=, name = parsed.name](auto read) {
+    return [=] {
+      return in_context(name.empty() ? "a tensor" : fmt::format("tensor '{}'", name),
+                        [&] { return read(parse(message), *storage); });
+    };
+  };
+  ModelTensor tensor{parsed.name, loader(load)};
+  constexpr int64_t kUint4 = 21, kFloat4 = 23;
+  if (kUint4 <= parsed.element_type && parsed.element_type <= kFloat4) {
+    tensor.load_packed = loader([](const TensorMessage& whole, TensorStorage& from) {
+      return std::pair(Tensor{to_dtype(whole.element_type), whole.shape}, load_stored(whole, from));
+    });
+  }
+  return tensor;
 }
 
 ModelTensor read_sparse_tensor(std::string_view message, const std::shared_ptr<TensorStorage>& storage) {

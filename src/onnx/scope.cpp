@@ -1,8 +1,16 @@
 #include "onnx/scope.h"
 
+#include "ops/quantization.h"
 #include "ops/sources.h"
 
 namespace fusible::onnx {
+
+Value add_tensor(Builder& builder, std::string_view name, const ModelTensor& tensor) {
+  if (!tensor.load_packed) return builder.add(ops::Constant{std::string(name), tensor.load()});
+  const auto [whole, bytes] = tensor.load_packed();
+  return builder.add(ops::Unpack{{whole.dtype, to_dims(whole.shape)}},
+                     {builder.add(ops::Constant{std::string(name), bytes})});
+}
 
 Scope::Scope(const ModelGraph& graph, Builder& builder, Scope* outer) : builder_(builder), outer_(outer) {
   for (const ModelTensor& initializer : graph.initializers) define(initializer.name, &initializer);
@@ -21,7 +29,7 @@ Scope::Entry& Scope::find_entry(std::string_view name) {
 Value Scope::find(std::string_view name) {
   Entry& entry = find_entry(name);
   if (const auto* initializer = std::get_if<const ModelTensor*>(&entry)) {
-    entry = builder_.add(ops::Constant{std::string(name), (*initializer)->load()});
+    entry = add_tensor(builder_, name, **initializer);
   }
   require(std::holds_alternative<Value>(entry), "'{}' is a sequence, and only a tensor is supported here", name);
   return std::get<Value>(entry);

@@ -14,6 +14,9 @@ struct Sequence {
   std::function<Value(const Dim& position)> at;
 };
 
+/// A constant of that name. 4-bit elements stay packed in it.
+Value add_tensor(Builder& builder, std::string_view name, const ModelTensor& tensor);
+
 class Scope {
  public:
   /// An initializer becomes a constant where it is first used.

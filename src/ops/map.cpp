@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/quantization.h"
+
 namespace fusible::ops {
 namespace {
 
@@ -85,6 +87,8 @@ Scalar apply(DType dtype, const Instruction& instruction, std::span<const Scalar
   if (is_float(dtype)) {
     Arguments<double> floats{};
     std::ranges::transform(operands, floats.begin(), [&](int operand) { return to_double(values[operand]); });
+    if (instruction.opcode == Opcode::kDivideByScale && dtype == DType::kF32)
+      return divide_by_scale(floats[0], floats[1]);
     return apply_to_floats(instruction.opcode, floats);
   }
   Arguments<Wide> integers{};

@@ -13,7 +13,7 @@ TensorType MatMul::infer(Operands& in) const {
   in.require_count(2);
   const TensorType& a = in[0];
   const TensorType& b = in[1];
-  check_product_dtype(a.dtype);
+  if (a.dtype != DType::kE4M3 && a.dtype != DType::kI8) check_product_dtype(a.dtype);
   check_product_dtype(result);
   const bool ranks_fit = b.rank() == 2 ? a.rank() >= 1 : b.rank() > 2 && a.rank() == b.rank();
   require(a.dtype == b.dtype && ranks_fit, "cannot multiply {} by {}", a.to_string(), b.to_string());

@@ -1,5 +1,7 @@
 #include "ops/ops.h"
 
+#include "ops/quantization.h"
+
 namespace fusible {
 namespace {
 
@@ -19,7 +21,7 @@ Op read_op(std::string_view name, TextReader& reader) {
 Graph parse_graph(const GraphText& text) {
   using namespace ops;  // NOLINT(google-build-using-namespace)
   return parse_graph(text, read_op<Input, Constant, SizeList, Iota, Reshape, Transpose, Slice, Expand, Concat, Gather,
-                                   Map, Reduce, MatMul, Attention, Recurrence>);
+                                   Map, Reduce, MatMul, Quantize, Dequantize, Unpack, Attention, Recurrence>);
 }
 
 }  // namespace fusible

@@ -21,6 +21,8 @@ double fp16_scale(double bound) {
 }
 
 Operand own_operand(DType dtype) {
+  if (dtype == DType::kE4M3) return Operand::kFp8;
+  if (dtype == DType::kI8) return Operand::kInt8;
   if (dtype == DType::kF16) return Operand::kFp16;
   return dtype == DType::kBF16 ? Operand::kBf16 : Operand::kFp32;
 }
@@ -180,13 +182,18 @@ class OperandPreparer {
   std::optional<Access> pack(const Region& user, Access& operand, Operand type, bool scaled) {
     Dims shape = operand.view.shape();
     const Buffer::Role role = role_of_result(operand.is_constant && operand.view.is_static());
-    const Access packed = model_.allocate(role, storage_of(type), shape, aligned_pitch(shape.back()));
+    const Access packed = model_.allocate(role, storage_of(type), shape, aligned_pitch(shape.back(), storage_of(type)));
     const auto as_rows = [](const Access& access) {
       const std::span<const Axis> axes = access.view.axes;
       return access.through({{merge_axes(axes.first(axes.size() - 1)), axes.back()}, access.view.offset});
     };
     Region region{.anchor = anchor::PackRows{type}, .operands = {as_rows(operand)}, .stores = {as_rows(packed)}};
     region.domain = region.stores[0].view.shape();
+    if (size_of(packed.dtype) == 1) {
+      region.anchor = anchor::None{};
+      region.program = Program::identity(packed.dtype);
+      region.loads = std::exchange(region.operands, {});
+    }
     region.sources = user.sources;
     region.notes = {scaled ? "the operand has no proved range, so each row gets a scale that fits it to fp16"
                            : "tensor cores read contiguous rows that start on 16 bytes"};
@@ -242,7 +249,7 @@ class OperandPreparer {
     const bool is_bounded = precision_ != Precision::kStrict && count_bounded_operands(region) > 0;
     attention.operand = is_bounded ? Operand::kFp16 : own_operand(operands[0].dtype);
     if (attention.operand == Operand::kFp32 && precision_ != Precision::kStrict) {
-      attention.operand = precision_ == Precision::kFast ? Operand::kBf16 : Operand::kTf32;
+      attention.operand = precision_ >= Precision::kFast ? Operand::kBf16 : Operand::kTf32;
       region.notes.emplace_back("the queries, keys and values have no proved range, so they cannot run in fp16");
     }
     const DType dtype = storage_of(attention.operand);
@@ -270,7 +277,7 @@ class OperandPreparer {
         recurrence.scales_initial_state = region.operands[Recurrence::kFirstState].bound > bound->steady;
         recurrence.initial_state_lingers = recurrence.scales_initial_state && bound->initial_state_lingers;
       } else {
-        recurrence.operand = precision_ == Precision::kFast ? Operand::kBf16 : Operand::kTf32;
+        recurrence.operand = precision_ >= Precision::kFast ? Operand::kBf16 : Operand::kTf32;
         region.notes.emplace_back("the cell does not bound its state, so it cannot run in fp16");
       }
     }

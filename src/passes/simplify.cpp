@@ -130,7 +130,7 @@ class Simplifier {
   Result drop_neutral(Term root) {
     if (root.is(kNegate) && root[0].is(kNegate)) return root[0][0].number();
     const bool adds = root.is(kAdd) || root.is(kSubtract);
-    if (!adds && !root.is(kMultiply) && !root.is(kDivide)) return {};
+    if (!adds && !root.is(kMultiply) && !root.is(kDivide) && !root.is(kDivideByScale)) return {};
     return root[1].constant() == (adds ? 0 : 1) ? Result(root[0].number()) : Result();
   }
 
@@ -175,6 +175,11 @@ class Simplifier {
 
   // x / sqrt(statistic) -> x * (1 / sqrt(statistic)). x / c -> x * (1 / c) where that is exact or allowed.
   Result spell_division(Term root) {
+    // A sum or a product has been rounded, so it has no ties to keep.
+    if (root.is(kDivideByScale) && (root[0].is(kAdd) || root[0].is(kMultiply)) && !options_.keeps_roundings &&
+        is_normal(1 / root[1].constant().value_or(0))) {
+      return make(kMultiply, {root[0].number(), number(1 / root[1].constant().value_or(0), root)});
+    }
     if (!root.is(kDivide) || !is_float(root.dtype()) || root[0].constant()) return {};
     if (root[1].is(kSqrt) && is_statistic(root[1][0])) {
       return make(kMultiply, {root[0].number(), make(kDivide, {number(1, root), root[1].number()})});

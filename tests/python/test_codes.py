@@ -35,7 +35,7 @@ def test_every_code_has_its_value(cast, dtype):
         np.testing.assert_array_equal(values, codes.astype(np.float32))
 
 
-@pytest.mark.parametrize("dtype", [E2M1, E4M3])
+@pytest.mark.parametrize("dtype", [E2M1, E4M3, E5M2])
 def test_floats_round_to_the_nearest_even_code_and_saturate(cast, dtype):
     grid = every_code(dtype).astype(np.float32)
     grid = np.sort(grid[np.isfinite(grid)])

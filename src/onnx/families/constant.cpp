@@ -18,7 +18,7 @@ Tensor from_attribute(const Call& call, std::string_view name, DType dtype) {
 Tensor constant_value(const Call& call) {
   require(call.node.attributes.size() == 1, "needs exactly one attribute");
   const std::string_view name = call.node.attributes.begin()->first;
-  if (name == "value" || name == "sparse_value") return call.attribute<ModelTensor>(name).load();
+  if (name == "sparse_value") return call.attribute<ModelTensor>(name).load();
   if (name == "value_int" || name == "value_ints") return from_attribute<int64_t>(call, name, DType::kI64);
   if (name == "value_float" || name == "value_floats") return from_attribute<double>(call, name, DType::kF32);
   fail("the attribute '{}' is not supported", name);
@@ -26,6 +26,8 @@ Tensor constant_value(const Call& call) {
 
 Values constant(const Call& call) {
   const std::string name(call.node.outputs.empty() ? "" : call.node.outputs[0]);
+  if (call.node.attributes.size() == 1 && call.has("value"))
+    return {add_tensor(call.builder, name, call.attribute<ModelTensor>("value"))};
   return {call.builder.add(ops::Constant{name, constant_value(call)})};
 }
 

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "onnx/call.h"
+#include "ops/codes.h"
 #include "ops/formulas.h"
 
 namespace fusible::onnx {
@@ -119,8 +120,18 @@ Values clip(const Call& call) {
   })};
 }
 
-Values cast(const Call& call) { return {call.builder.cast(call.input(0), to_dtype(call.attribute<int64_t>("to")))}; }
-Values cast_like(const Call& call) { return {call.builder.cast(call.input(0), call.builder.dtype(call.input(1)))}; }
+Values cast_to(const Call& call, DType dtype) {
+  if (!is_code(dtype)) return {call.builder.cast(call.input(0), dtype)};
+  const bool saturates = call.integer("saturate", 1) != 0;
+  if (dtype == DType::kE8M0) {
+    call.choice("round_mode", {"up"});
+    require(saturates, "a cast to {} must saturate", name_of(dtype));
+  }
+  return {call.builder.map({call.input(0)}, [&](Arguments in) { return formulas::cast_to(in[0], dtype, saturates); })};
+}
+
+Values cast(const Call& call) { return cast_to(call, to_dtype(call.attribute<int64_t>("to"))); }
+Values cast_like(const Call& call) { return cast_to(call, call.builder.dtype(call.input(1))); }
 
 }  // namespace
 

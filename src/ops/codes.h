@@ -1,0 +1,17 @@
+// Formulas that make and read the codes of quantized tensors.
+#pragma once
+
+#include "ops/expression.h"
+
+namespace fusible::formulas {
+
+/// As ONNX's Cast, whose `saturate` says what a float8 does out of range.
+Expr cast_to(Expr x, DType dtype, bool saturates);
+
+/// `x / scale`, for a quotient that is then rounded to a code.
+inline Expr divide_by_scale(Expr x, Expr scale) { return Expr::apply(Opcode::kDivideByScale, {x, scale}); }
+
+/// The 4-bit element that has these bits, which are a uint8 below 16.
+Expr from_bits(Expr bits, DType dtype);
+
+}  // namespace fusible::formulas
