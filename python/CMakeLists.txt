@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 2.12 CONFIG REQUIRED)
 
 nanobind_add_module(fusible_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusible
-                    src/buffer.cpp src/direct.cpp src/dlpack.cpp src/module.cpp src/reports.cpp)
+                    src/buffer.cpp src/definition.cpp src/direct.cpp src/dlpack.cpp src/module.cpp src/reports.cpp)
 target_link_libraries(fusible_python PRIVATE fusible fusible_base)
 set_target_properties(fusible_python PROPERTIES
   OUTPUT_NAME _core
@@ -14,8 +14,10 @@ if(SKBUILD)
   install(TARGETS fusible_python LIBRARY DESTINATION fusible)
 endif()
 
-file(GLOB package_files CONFIGURE_DEPENDS fusible/*.py fusible/*.pyi fusible/py.typed)
 add_custom_target(fusible_package
-  COMMAND ${CMAKE_COMMAND} -E make_directory ${FUSIBLE_STAGE}/fusible
-  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${package_files} ${FUSIBLE_STAGE}/fusible)
+  COMMAND ${CMAKE_COMMAND} -E copy_directory ${CMAKE_CURRENT_SOURCE_DIR}/fusible ${FUSIBLE_STAGE}/fusible)
+# So that PyTorch finds the backend of torch.compile with the stage on PYTHONPATH, as it does in an installed package.
+set(stage_metadata ${FUSIBLE_STAGE}/fusible-${PROJECT_VERSION}.dist-info)
+file(WRITE ${stage_metadata}/METADATA "Metadata-Version: 2.1\nName: fusible\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${stage_metadata}/entry_points.txt "[torch_dynamo_backends]\nfusible = fusible._torch.backend:compile_graph\n")
 add_dependencies(fusible_python fusible_package)

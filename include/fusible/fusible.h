@@ -1,6 +1,7 @@
 // The public C++ interface.
 #pragma once
 
+#include "fusible/definition.h"
 #include "fusible/engine.h"
 #include "fusible/error.h"
 #include "fusible/inspect.h"

@@ -5,11 +5,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <utility>
 
 #include "buffer.h"
+#include "definition.h"
 #include "direct.h"
 #include "fusible/fusible.h"
 #include "reports.h"
@@ -79,12 +81,12 @@ auto without_gil(Warnings& warnings, const Work& work) {
 }
 
 struct PythonEngine {
-  PythonEngine(const Path& path, const Settings& settings, bool engine_file_only)
-      : warnings(settings.warnings),
-        engine(without_gil(
-            *warnings,
-            [&] { return engine_file_only ? load(path, settings.options) : compile(path, settings.options); })),
-        direct(engine) {}
+  PythonEngine(const Source& model, const Settings& settings, bool engine_file_only)
+      : PythonEngine(settings.warnings, [&, &options = settings.options] {
+          return engine_file_only ? load(std::get<Path>(model), options) : compile(read(model, options), options);
+        }) {}
+  PythonEngine(std::shared_ptr<Warnings> collected, const std::function<Engine()>& build)
+      : warnings(std::move(collected)), engine(without_gil(*warnings, build)), direct(engine) {}
 
   std::shared_ptr<Warnings> warnings;
   Engine engine;
@@ -134,7 +136,7 @@ void bind_buffer(nb::module_& module) {
 void bind_engine(nb::module_& module) {
   using Self = PythonEngine;
   nb::class_<Self>(module, "Engine")
-      .def(nb::init<const Path&, const Settings&, bool>(), nb::arg("path"), nb::arg("settings"),
+      .def(nb::init<const Source&, const Settings&, bool>(), nb::arg("model"), nb::arg("settings"),
            nb::arg("engine_file_only"))
       .def_prop_ro("inputs", [](const Self& self) { return describe(self.engine.inputs()); })
       .def_prop_ro("outputs", [](const Self& self) { return describe(self.engine.outputs()); })
@@ -148,6 +150,10 @@ void bind_engine(nb::module_& module) {
       .def("run_and_wait",
            [](Self& self, const NamedTensors& inputs, bool keep_on_device) {
              return without_gil(*self.warnings, [&] { return run_and_wait(self.engine, inputs, keep_on_device); });
+           })
+      .def("refit",
+           [](const Self& self, const NamedTensors& weights) {
+             return std::make_unique<Self>(self.warnings, [&] { return refit(self.engine, weights); });
            })
       .def("synchronize", [](Self& self) { self.direct.synchronize(); })
       .def("plan",
@@ -172,13 +178,15 @@ void bind(nb::module_& module) {
   module.attr("__version__") = version();
   bind_error(module);
   bind_buffer(module);
+  bind_definition(module);
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<std::string, const std::optional<std::string>&, const std::optional<std::string>&, const Ranges&>(),
            nb::arg("device"), nb::arg("target").none(), nb::arg("precision").none(), nb::arg("shapes"));
   bind_reports(module);
   bind_engine(module);
-  module.def("explain", [](const Path& path, const Settings& settings) {
-    return without_gil(*settings.warnings, [&] { return explain(path, settings.options); });
+  module.def("explain", [](const Source& model, const Settings& settings) {
+    const Options& options = settings.options;
+    return without_gil(*settings.warnings, [&] { return explain(read(model, options), options); });
   });
   module.def("reference", reference_in_order, nb::call_guard<nb::gil_scoped_release>());
 }

@@ -83,12 +83,15 @@ PlanReport Engine::plan(const NamedShapes& shapes) const {
   return describe(compiled.lowered(), compiled.variant_for(sizes).steps, sizes);
 }
 
-void Engine::save(const std::filesystem::path& path) const {
-  Model model = state_->settings;
-  model.graph = state_->compiled->graph();
-  model.cache = state_->compiled->cache().entries();
-  write_engine_file(path, model);
+Model model_of(const Engine& engine) {
+  const Engine::State& state = engine.state();
+  Model model = state.settings;
+  model.graph = state.compiled->graph();
+  model.cache = state.compiled->cache().entries();
+  return model;
 }
+
+void Engine::save(const std::filesystem::path& path) const { write_engine_file(path, model_of(*this)); }
 
 Tensor Engine::allocate(DType dtype, Shape shape) const {
   const auto bytes = checked_multiply(element_count(shape), static_cast<int64_t>(size_of(dtype)));

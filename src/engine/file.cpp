@@ -68,6 +68,7 @@ Json describe(const Model& model, const GraphText& graph, BlobWriter& blobs) {
               {"graph", blobs.add(graph.text)},
               {"shapes", Json::array()},
               {"tensors", Json::array()},
+              {"weights", Json::array()},
               {"cache", Json::object()}};
   for (const auto& [input, range] : model.shapes) {
     header["shapes"].push_back(
@@ -78,6 +79,7 @@ Json describe(const Model& model, const GraphText& graph, BlobWriter& blobs) {
                                  {"shape", tensor.shape},
                                  {"data", blobs.add({tensor.as<char>(), tensor.bytes()})}});
   }
+  for (const std::string& name : model.weights) header["weights"].push_back(blobs.add(name));
   for (const auto& [name, value] : model.cache) header["cache"][name] = blobs.add(value);
   return header;
 }
@@ -112,6 +114,7 @@ Model read_model(const Json& header, const MappedFile& blobs) {
     model.shapes[std::string(find_blob(blobs, entry.at("input")))] = {
         entry.at("least").get<Shape>(), entry.at("usual").get<Shape>(), entry.at("most").get<Shape>()};
   }
+  for (const Json& name : header.at("weights")) model.weights.emplace(find_blob(blobs, name));
   for (const auto& entry : header.at("cache").items()) model.cache[entry.key()] = find_blob(blobs, entry.value());
   return model;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "base/cache.h"
 #include "fusible/engine.h"
@@ -21,6 +22,8 @@ struct Model {
   std::string built_on{};
   /// Tuned choices and machine code. Any of it may be dropped.
   Cache::Entries cache{};
+  /// The names of the constants that `refit` can replace.
+  std::set<std::string> weights{};
 };
 
 /// By its first bytes.

@@ -50,7 +50,8 @@ Engine make_engine(Model model, const Options& options) {
   state->settings = {.precision = model.precision,
                      .shapes = std::move(model.shapes),
                      .target = options.target.empty() ? model.target : options.target,
-                     .built_on = placing.card_kind};
+                     .built_on = placing.card_kind,
+                     .weights = std::move(model.weights)};
   return Engine(std::move(state));
 }
 

@@ -30,6 +30,9 @@ struct Engine::State {
 
 inline Backend& backend_of(const Engine& engine) { return engine.state().compiled->backend(); }
 
+/// All that would make the engine again.
+Model model_of(const Engine& engine);
+
 std::vector<TensorInfo> describe_values(const Graph& graph, std::span<const NamedValue> values);
 
 }  // namespace fusible

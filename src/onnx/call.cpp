@@ -67,7 +67,7 @@ const OpTable& supported_ops() {
     OpTable table;
     for (const auto family :
          {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops, layout_ops, linear_ops,
-          packing_ops, quantization_ops, recurrent_ops, reduction_ops, sequence_ops}) {
+          packing_ops, quantization_ops, recurrent_ops, reduction_ops, sequence_ops, tracing_ops}) {
       table.merge(family());
     }
     return table;

@@ -83,6 +83,7 @@ OpTable quantization_ops();
 OpTable recurrent_ops();
 OpTable reduction_ops();
 OpTable sequence_ops();
+OpTable tracing_ops();
 
 /// All families together.
 const OpTable& supported_ops();

@@ -48,6 +48,10 @@ DType to_dtype(int64_t element_type) {
   return *dtype;
 }
 
+int64_t to_element_type(DType dtype) {
+  return std::ranges::find(kElementTypes, dtype, find_dtype) - kElementTypes.begin();
+}
+
 std::string name_of(const ModelNode& node, const ModelGraph& graph) {
   return node.name.empty() ? fmt::format("{}_{}", node.op_type, &node - graph.nodes.data()) : std::string(node.name);
 }

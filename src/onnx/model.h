@@ -20,6 +20,8 @@ struct ModelTensor {
   std::function<Tensor()> load;
   /// For 4-bit elements only: the tensor without its data, and the uint8 vector that holds two in each byte.
   std::function<std::pair<Tensor, Tensor>()> load_packed{};
+  /// Whether it may get another value after the import, which therefore must not read it.
+  bool is_replaceable = false;
 };
 
 struct ModelGraph;
@@ -68,6 +70,7 @@ struct Model {
 
 /// Refuses, by name, an element type that fusible does not have.
 DType to_dtype(int64_t element_type);
+int64_t to_element_type(DType dtype);
 
 /// The node's own name, or one such as "LSTM_3" from its place in the graph.
 std::string name_of(const ModelNode& node, const ModelGraph& graph);

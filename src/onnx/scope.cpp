@@ -29,7 +29,9 @@ Scope::Entry& Scope::find_entry(std::string_view name) {
 Value Scope::find(std::string_view name) {
   Entry& entry = find_entry(name);
   if (const auto* initializer = std::get_if<const ModelTensor*>(&entry)) {
-    entry = add_tensor(builder_, name, **initializer);
+    const Value constant = add_tensor(builder_, name, **initializer);
+    if ((*initializer)->is_replaceable) builder_.hide_elements(constant);
+    entry = constant;
   }
   require(std::holds_alternative<Value>(entry), "'{}' is a sequence, and only a tensor is supported here", name);
   return std::get<Value>(entry);

@@ -41,6 +41,8 @@ class Builder {
   int rank(Value value) const { return type(value).rank(); }
   /// The elements of an integer or bool tensor that follows from sizes and constants alone.
   std::optional<Dims> known_integers(Value value) const { return known_.integers(value); }
+  /// Keeps the elements of a constant from being known, and so from being folded into other nodes.
+  void hide_elements(Value constant) { known_.hide(constant); }
   /// Refuses sizes that differ now, and has the others checked at run time.
   void require_size(const Dim& got, const Dim& wanted, std::string_view what);
 

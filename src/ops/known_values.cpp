@@ -189,6 +189,7 @@ Dims to_dims(const KnownElements& elements) {
 }
 
 std::optional<KnownElements> KnownValues::find(Value value) const {
+  if (hidden_.contains(value)) return std::nullopt;
   const Op& op = graph_.producer(value).op;
   if (const auto* list = op.as<ops::SizeList>()) return to_elements(list->values);
   if (const auto* constant = op.as<ops::Constant>()) {

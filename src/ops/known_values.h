@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <variant>
 
 #include "ir/graph.h"
@@ -32,12 +33,14 @@ class KnownValues {
   /// What a node would give, if that is small and follows from what is known. The node has its types.
   std::optional<KnownElements> fold(const Node& node) const;
   void remember(Value value, KnownElements elements) { folded_.emplace(value, std::move(elements)); }
+  void hide(Value constant) { hidden_.insert(constant); }
 
  private:
   std::optional<KnownElements> find(Value value) const;
 
   const Graph& graph_;
   std::map<Value, KnownElements> folded_;
+  std::set<Value> hidden_;
 };
 
 KnownElements to_elements(const Dims& dims);
