@@ -1,4 +1,4 @@
-"""fusible compiles an ONNX model into an engine that runs it on an NVIDIA GPU, or on the CPU where there is none."""
+"""fusible compiles an ONNX file or a PyTorch module into an engine for an NVIDIA GPU, or for the CPU."""
 
 from fusible._core import Error, __version__
 from fusible._engine import Engine, TensorInfo, compile, explain, load, reference

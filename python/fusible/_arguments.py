@@ -15,9 +15,9 @@ _RANGE_KEYS = ("min", "opt", "max")
 _Value = TypeVar("_Value")
 
 
-def to_path(path: Path) -> str:
+def to_path(path: Path, expected: str = "the path of a file") -> str:
     if not isinstance(path, str | os.PathLike):
-        raise Error(f"expected the path of a file, got a {type(path).__name__}")
+        raise Error(f"expected {expected}, got a {type(path).__name__}")
     return os.fspath(path)
 
 
@@ -25,7 +25,7 @@ def by_name(values: Mapping[str, _Value] | None, what: str) -> Mapping[str, _Val
     if values is None:
         return {}
     if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
-        raise Error(f"the {what} must be a dict whose keys are the names of inputs")
+        raise Error(f"the {what} must be a dict whose keys are names")
     return values
 
 

@@ -51,6 +51,17 @@ def to_numpy(buffer: Buffer) -> NDArray[Any]:
     return buffer.to_bytes().view(buffer.dtype).reshape(buffer.shape)
 
 
+def copy_to_host(values: Mapping[str, Any]) -> dict[str, Buffer]:
+    tensors = {name: value for name, value in values.items() if _is_torch(value)}
+    copies = {name: borrow(name, np.array(value)) for name, value in values.items() if name not in tensors}
+    if not tensors:
+        return copies
+    from fusible._torch.weights import snapshot
+
+    with snapshot() as weights:
+        return copies | weights.take(tensors)
+
+
 def _importer_of(value: Any) -> Callable[[object], Any] | None:
     """The `from_dlpack` of the value's framework."""
     if _is_torch(value):

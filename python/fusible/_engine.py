@@ -1,8 +1,9 @@
 """Engines, their plans, and the functions that make them."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -10,6 +11,12 @@ from fusible import _arrays, _core
 from fusible._arguments import Path, Shape, ShapeRanges, by_name, to_path, to_settings, to_shape
 from fusible._core import Error
 from fusible._report import Plan
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+
+    from fusible._torch.model import Model
 
 
 @dataclass(frozen=True)
@@ -53,21 +60,26 @@ class Engine:
         """Either "cpu" or "cuda:N"."""
         return self._native.device
 
-    def __call__(self, *inputs: Any) -> Any:
-        """Takes the inputs in the model's order. Gives one output alone, and several as a tuple."""
-        outputs = self._native.run_direct(inputs) or self._convert_and_run(inputs)
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Takes the inputs in the model's order, or by name. Gives one output alone, and several as a tuple."""
+        if named:
+            if named.keys() != set(self._input_names[len(inputs) :]):
+                raise Error(f"the model takes the inputs {list(self._input_names)}, but the call names {list(named)}")
+            inputs += tuple(named[name] for name in self._input_names[len(inputs) :])
+        outputs = self._run(inputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes and gives arrays by name."""
         if isinstance(inputs, Mapping) and inputs.keys() == set(self._input_names):
-            ordered = tuple([inputs[name] for name in self._input_names])
-            outputs = self._native.run_direct(ordered) or self._convert_and_run(ordered)
+            outputs = self._run(tuple([inputs[name] for name in self._input_names]))
         else:  # The general way reports a wrong name.
             outputs = _arrays.run_and_wait(self._native, by_name(inputs, "inputs"))
         return dict(zip(self._output_names, outputs))
 
-    def _convert_and_run(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def _run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        if outputs := self._native.run_direct(inputs):
+            return outputs
         if len(inputs) != len(self._input_names):
             raise Error(f"the model takes the inputs {list(self._input_names)}, but the call has {len(inputs)}")
         named = dict(zip(self._input_names, inputs))
@@ -82,6 +94,15 @@ class Engine:
         given = {name: to_shape(name, shape) for name, shape in by_name(shapes, "shapes").items()}
         return Plan(self._native.plan(given))
 
+    def refit(self, weights: Mapping[str, Any]) -> None:
+        """Replaces some or all weights of an engine that was compiled from a module, by their names in its state_dict.
+
+        Only kernels that rested on the old values are compiled again. A CUDA graph must be captured anew.
+        """
+        copies = _arrays.copy_to_host(by_name(weights, "weights"))
+        self.synchronize()
+        self._native = self._native.refit(copies)
+
     def save(self, path: Path) -> None:
         """Writes an engine file for `load`. It replaces `path` whole or not at all."""
         self._native.save(to_path(path))
@@ -90,25 +111,62 @@ class Engine:
         return f"<fusible.Engine on {self.device}: {', '.join(self._input_names)} -> {', '.join(self._output_names)}>"
 
 
+def _open(
+    model: Any,
+    example: tuple[Any, Mapping[str, Any] | None, Any],
+    device: str,
+    target: str | None,
+    precision: str | None,
+    shapes: ShapeRanges | None,
+    only_for_plan: bool,
+) -> tuple[str | _core.Definition, _core.Settings, "Model | None"]:
+    """What the native module takes for a file or a module, and in the latter case its trace."""
+    settings = to_settings(device, target, precision, shapes)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+        path = to_path(model, "the path of a file, a torch.nn.Module or an ExportedProgram")
+        if any(part is not None for part in example):
+            raise Error("example inputs and dynamic_shapes are for a module; a file takes shapes=")
+        return path, settings, None
+    from fusible._torch.model import read
+
+    traced = read(model, *example, shapes, only_for_plan)
+    device = traced.gpu if device == "auto" and traced.gpu and target != "cpu" else device
+    return traced.definition, to_settings(device, target, precision, traced.shapes), traced
+
+
 def compile(
-    model: Path,
+    model: "Path | Module | ExportedProgram",
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
     *,
+    dynamic_shapes: Any = None,
     device: str = "auto",
     precision: str | None = None,
     shapes: ShapeRanges | None = None,
     target: str | None = None,
 ) -> Engine:
-    """Compiles an ONNX file, or loads an engine file.
+    """Compiles an ONNX file, a PyTorch module or an ExportedProgram, or loads an engine file.
 
     Args:
-        model: The file.
+        model: The file or the module. The engine takes a copy of a module's weights.
+        example_inputs: For a module, its arguments: a tuple, one tensor, or a dict of keyword arguments.
+        example_kwargs: Keyword arguments beside those.
+        dynamic_shapes: For a module, which sizes may change, as for torch.export.export. The others are fixed.
         device: "cpu", "cuda", "cuda:N", or "auto" for the GPU if there is one.
         precision: "auto", "strict" or "fast". The default is "auto", or what an engine file was built with.
         shapes: What to prepare and tune for, by input: a shape, or {"min": ..., "opt": ..., "max": ...}.
             Other shapes still run.
         target: Whose kernels to use, such as "rtx4090". The default is the device's own.
     """
-    return Engine(_core.Engine(to_path(model), to_settings(device, target, precision, shapes), engine_file_only=False))
+    example = example_inputs, example_kwargs, dynamic_shapes
+    source, settings, traced = _open(model, example, device, target, precision, shapes, only_for_plan=False)
+    native = _core.Engine(source, settings, engine_file_only=False)
+    if traced is None:
+        return Engine(native)
+    from fusible._torch.engine import ModuleEngine
+
+    return ModuleEngine(native, traced.convention, traced.results)
 
 
 def load(path: Path, *, device: str = "auto") -> Engine:
@@ -117,15 +175,20 @@ def load(path: Path, *, device: str = "auto") -> Engine:
 
 
 def explain(
-    model: Path,
+    model: "Path | Module | ExportedProgram",
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
     *,
+    dynamic_shapes: Any = None,
     device: str = "auto",
     precision: str | None = None,
     shapes: ShapeRanges | None = None,
     target: str | None = None,
 ) -> Plan:
-    """The plan of an ONNX or engine file, with the options of `compile`. With a target, it needs no GPU."""
-    return Plan(_core.explain(to_path(model), to_settings(device, target, precision, shapes)))
+    """The plan of a file or a module, with the options of `compile`. With a target, it needs no GPU."""
+    example = example_inputs, example_kwargs, dynamic_shapes
+    source, settings, _ = _open(model, example, device, target, precision, shapes, only_for_plan=True)
+    return Plan(_core.explain(source, settings))
 
 
 def reference(model: Path, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:

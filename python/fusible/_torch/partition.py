@@ -1,0 +1,168 @@
+"""Divides a trace between engines and PyTorch, which keeps the ops that fusible lacks."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from fusible._core import Error
+from fusible._torch.nodes import is_symbolic, live_nodes
+from fusible._torch.translate import Translation, is_in_table
+
+Weights = Mapping[fx.Node, Any]
+"""The nodes whose values are built into the engines."""
+
+
+@dataclass
+class Part:
+    """What one engine computes."""
+
+    nodes: list[fx.Node]
+    outputs: list[fx.Node]
+    inputs: list[fx.Node] = field(default_factory=list)
+    translation: Translation = field(default_factory=Translation)
+    examples: dict[str, torch.Tensor] = field(default_factory=dict)
+    sizes: list[tuple[fx.Node, int]] | None = None
+    """Dynamic sizes of the trace's inputs that the part's own lack. It takes them as the shape of an empty tensor."""
+
+    def translate(self, weights: Weights, all_sizes: Mapping[Any, tuple[fx.Node, int]]) -> None:
+        read = dict.fromkeys(x for node in self.nodes for x in node.all_input_nodes if not is_symbolic(x))
+        own = set(self.nodes)
+        for node in (node for node in read if node not in own):
+            if node in weights:
+                self.translation.add_weight(node.name, node, weights[node], is_replaceable=False)
+            elif isinstance(node.meta["val"], torch.Tensor):
+                self.inputs.append(node)
+                self._add_input(node.name, node.meta["val"], node)
+        missing = [place for size, place in all_sizes.items() if not self.translation.has_size(size)]
+        if missing or not self.inputs:
+            self.sizes = missing
+            shape = [node.meta["val"].shape[axis] for node, axis in missing]
+            self._add_input("sizes", SimpleNamespace(shape=[0, *shape], dtype=torch.uint8), None)
+        self.translation.add_nodes(self.nodes)
+        for node in self.outputs:
+            self.translation.add_output(node.name, node)
+
+    def _add_input(self, name: str, traced: Any, node: fx.Node | None) -> None:
+        self.examples[self.translation.add_input(name, traced, node)] = traced
+
+
+def _results_of(node: fx.Node) -> list[fx.Node]:
+    is_list = isinstance(node.meta.get("val"), list | tuple)
+    return list(node.users) if is_list else [node]
+
+
+def _is_result(node: fx.Node) -> bool:
+    return node.target is operator.getitem
+
+
+def _base_of(node: fx.Node) -> fx.Node:
+    """The tensor whose memory a view shares."""
+    while (source := node.all_input_nodes[0] if _is_result(node) else node).op == "call_function":
+        first = source.all_input_nodes[0].meta.get("val") if source.all_input_nodes else None
+        traced = node.meta.get("val")
+        are_tensors = isinstance(first, torch.Tensor) and isinstance(traced, torch.Tensor)
+        if not are_tensors or not torch._C._is_alias_of(first, traced):
+            break
+        node = source.all_input_nodes[0]
+    return node
+
+
+class Partition:
+    def __init__(self, graph: fx.Graph, weights: Weights, device: torch.device) -> None:
+        self._graph, self._weights, self._device = graph, weights, device
+        self._outputs = graph.output_node().all_input_nodes
+        self._nodes = [node for node in live_nodes(graph, self._outputs) if node.op == "call_function"]
+        self._sizes: dict[Any, tuple[fx.Node, int]] = {}
+        for node in graph.find_nodes(op="placeholder"):
+            for axis, size in enumerate(getattr(node.meta["val"], "shape", ())):
+                if isinstance(size, torch.SymInt):
+                    self._sizes.setdefault(size.node.expr, (node, axis))
+        self.unsupported = {node: "" for node in self._nodes if not is_in_table(node)}
+        self._in_pytorch = {*self.unsupported, *self._views_to_keep(), *filter(self._is_elsewhere, self._nodes)}
+        try:
+            self.parts = self._divide()
+        except Error:  # Only then is each node tried alone.
+            self._find_unsupported()
+            self.parts = self._divide()
+
+    def _is_elsewhere(self, node: fx.Node) -> bool:
+        """Whether it works on another device, or on sizes and numbers that come from data."""
+        values = torch.utils._pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
+        devices = {x.device for x in values if isinstance(x, torch.Tensor)}
+        traced = [x for x in values if isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool)]
+        return bool(devices - {self._device} or free_unbacked_symbols(traced))
+
+    def _views_to_keep(self) -> set[fx.Node]:
+        """An engine's outputs are new tensors, but one that shares memory with an input or an output must go on so."""
+        bases = [_base_of(node) for node in self._outputs]
+        shared = {base for base in bases if base.op == "placeholder" or bases.count(base) > 1}
+        return {node for node in live_nodes(self._graph, self._outputs) if _base_of(node) in shared - {node}}
+
+    def _checked(self, nodes: list[fx.Node], outputs: list[fx.Node]) -> Part:
+        part = Part(nodes, outputs)
+        part.translate(self._weights, self._sizes)
+        if part.translation.unsupported:
+            raise Error(next(iter(part.translation.unsupported.values())))
+        part.translation.definition.check()
+        return part
+
+    def _find_unsupported(self) -> None:
+        for node in self._nodes:
+            if node in self._in_pytorch or is_symbolic(node) or _is_result(node):
+                continue
+            try:
+                results = [result for result in _results_of(node) if result.users]
+                self._checked(list(dict.fromkeys([node, *results])), results)
+            except Error as error:
+                self.unsupported[node] = str(error).rpartition("): ")[2]
+        self._in_pytorch |= self.unsupported.keys()
+
+    def _divide(self) -> dict[int, Part]:
+        """Engines have the even stages. Each node takes the first stage of its kind after those of its inputs."""
+        self._stages: dict[fx.Node, int] = {}
+        for node in self._nodes:
+            first = max((self._stages.get(x, 0) for x in node.all_input_nodes), default=0)
+            parent = node.all_input_nodes[0] if _is_result(node) else node
+            is_odd = any(x in self._in_pytorch for x in (parent, *(parent.users if parent is not node else ())))
+            is_odd = is_odd or any(x in self._in_pytorch for x in _results_of(node))
+            self._stages[node] = first if is_symbolic(node) and not is_odd else first + (first % 2 != is_odd)
+        needed = set(self._outputs)
+        for node in reversed(self._nodes):
+            if (self._stages[node] % 2 and not is_symbolic(node)) or (is_symbolic(node) and node in needed):
+                needed.update(node.all_input_nodes)
+            elif not is_symbolic(node):
+                earlier = (x for x in node.all_input_nodes if self._stages.get(x) != self._stages[node])
+                needed.update(x for x in earlier if not is_symbolic(x))
+        self._needed = needed
+        by_stage: dict[int, list[fx.Node]] = {}
+        for node in self._nodes:
+            if self._stages[node] % 2 == 0 and not is_symbolic(node):
+                by_stage.setdefault(self._stages[node], []).append(node)
+        outputs = {stage: [node for node in nodes if node in needed] for stage, nodes in by_stage.items()}
+        return {stage: self._checked(nodes, outputs[stage]) for stage, nodes in by_stage.items() if outputs[stage]}
+
+    def assemble(self, root: torch.nn.Module, build: Callable[[Part], Callable[..., Sequence[Any]]]) -> fx.GraphModule:
+        """The graph again, with a call in the place of each part."""
+        graph = fx.Graph()
+        moved = {node: graph.node_copy(node) for node in self._graph.nodes if node.op in ("placeholder", "get_attr")}
+        for stage in sorted(set(self._stages.values())):
+            if part := self.parts.get(stage):
+                inputs = [moved[node] for node in part.inputs]
+                if part.sizes is not None:
+                    shape = [0, *(graph.call_method("size", (moved[node], axis)) for node, axis in part.sizes)]
+                    inputs.append(
+                        graph.call_function(torch.empty, (shape,), {"dtype": torch.uint8, "device": self._device})
+                    )
+                call = graph.call_function(build(part), tuple(inputs))
+                moved |= {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(part.outputs)}
+            for node in self._nodes:
+                if self._stages[node] == stage and (node in self._needed if is_symbolic(node) else stage % 2):
+                    moved[node] = graph.node_copy(node, moved.__getitem__)
+        graph.node_copy(self._graph.output_node(), moved.__getitem__)
+        return fx.GraphModule(root, graph)

@@ -1,0 +1,64 @@
+"""The dynamic sizes of a trace: what it assumed of them, and the range to prepare for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+
+from fusible._torch.writer import formula_of
+
+# PyTorch derives bounds from this one up from the limits of its own kernels. They say nothing of a model's use.
+_LEAST_IDLE_BOUND = 2**16 - 1
+
+
+def _dynamic_sizes(inputs: Sequence[torch.Tensor]) -> list[Any]:
+    return [size for tensor in inputs for size in tensor.shape if not formula_of(size).is_number]
+
+
+def _symbols_of(inputs: Sequence[torch.Tensor]) -> set[sympy.Symbol]:
+    return {symbol for size in _dynamic_sizes(inputs) for symbol in formula_of(size).free_symbols}
+
+
+def conditions_of(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> list[sympy.Basic]:
+    """Where one fails, the module might take another path than the one that was traced."""
+    symbols = _symbols_of(inputs)
+    if not symbols:
+        return []
+    environment = _dynamic_sizes(inputs)[0].node.shape_env
+    conditions = [environment.replace(guard.expr) for guard in environment.guards]
+    for node in program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
+        conditions += [formula_of(checked.meta["val"]) for checked in node.all_input_nodes]
+    for symbol in symbols:
+        bounds = environment.var_to_range[symbol]
+        # As in PyTorch, a lower bound of 2 only says that the tracer did not look at 0 and 1.
+        conditions += [symbol >= bounds.lower] if bounds.lower > 2 else []
+        conditions += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
+    return [c for c in dict.fromkeys(conditions) if c.free_symbols and c.free_symbols <= symbols]
+
+
+def shape_ranges(
+    inputs: Mapping[str, torch.Tensor], conditions: Sequence[sympy.Basic] | None
+) -> dict[str, dict[str, Any]]:
+    """The usual shapes are the example's. So are the least and the most, unless the bounds give others that are known
+    to meet the conditions.
+    """
+    sizes = _dynamic_sizes(list(inputs.values()))
+    environment = sizes[0].node.shape_env if sizes else None
+    usual = {symbol: environment.size_hint(symbol) for symbol in _symbols_of(list(inputs.values()))}  # type: ignore
+
+    def moved_to(end: str) -> dict[sympy.Symbol, int]:
+        values = dict(usual)
+        for symbol in sorted(usual, key=str):
+            bound = getattr(environment.var_to_range[symbol], end)  # type: ignore[union-attr]
+            tried = values | {symbol: min(usual[symbol], 1) if end == "lower" and bound <= 2 else bound}
+            if conditions is not None and tried[symbol] < _LEAST_IDLE_BOUND and all(c.subs(tried) for c in conditions):
+                values = tried
+        return values
+
+    ends = {"min": moved_to("lower"), "opt": usual, "max": moved_to("upper")}
+    return {
+        name: {end: [int(formula_of(size).subs(values)) for size in tensor.shape] for end, values in ends.items()}
+        for name, tensor in inputs.items()
+    }

@@ -1,0 +1,68 @@
+"""Copies of a module's tensors, in the form that the native module takes."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from fusible._core import Buffer, Error
+
+# A copy mostly waits for fresh pages, which threads fault in side by side.
+_COPYING_THREADS = 8
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def share(tensor: torch.Tensor) -> Buffer:
+    """Takes a dense tensor on the host."""
+    return Buffer.from_bytes(tensor.reshape(-1).view(torch.uint8).numpy(), name_of(tensor.dtype), tensor.shape)
+
+
+class Snapshot:
+    """Copies weights to the host in the background. Those that are tied stay tied."""
+
+    def __init__(self, pool: ThreadPoolExecutor, only_for_plan: bool) -> None:
+        self._pool, self._only_for_plan = pool, only_for_plan
+        self._copies: dict[object, tuple[torch.Tensor, Future[Buffer]]] = {}
+
+    def _copy(self, name: str, tensor: torch.Tensor) -> Buffer:
+        try:
+            if self._only_for_plan and tensor.is_cpu:
+                return share(tensor.detach().contiguous())
+            # NumPy's pages take no memory until they are written, and are large ones.
+            memory = np.zeros(tensor.nbytes, np.uint8)
+            if tensor.is_meta and not self._only_for_plan:
+                raise Error("it is on the meta device, and so has no values")
+            if not tensor.is_meta and tensor.numel() > 0:
+                torch.from_numpy(memory).view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+            return Buffer.from_bytes(memory, name_of(tensor.dtype), tensor.shape)
+        except RuntimeError as error:
+            raise Error(f"the weight '{name}': {error}") from None
+
+    def start(self, name: str, tensor: torch.Tensor) -> Future[Buffer]:
+        if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+            raise Error(f"the weight '{name}' is not a dense tensor")
+        address = id(tensor) if tensor.is_meta else tensor.data_ptr()
+        key = (tensor.device, address, tensor.dtype, tensor.shape, tensor.stride())
+        if key not in self._copies:
+            self._copies[key] = tensor, self._pool.submit(self._copy, name, tensor)
+        return self._copies[key][1]
+
+    def take(self, tensors: Mapping[str, torch.Tensor]) -> dict[str, Buffer]:
+        copies = {name: self.start(name, tensor) for name, tensor in tensors.items()}
+        return {name: copy.result() for name, copy in copies.items()}
+
+
+@contextmanager
+def snapshot(only_for_plan: bool = False) -> Iterator[Snapshot]:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()  # The threads do not share the caller's stream.
+    pool = ThreadPoolExecutor(_COPYING_THREADS)
+    try:
+        yield Snapshot(pool, only_for_plan)
+    finally:
+        pool.shutdown(cancel_futures=True)

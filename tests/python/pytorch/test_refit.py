@@ -1,0 +1,64 @@
+import pytest
+import torch
+from modules import assert_same, on
+from torch import nn
+
+import fusible
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head, self.unused = nn.Embedding(9, 16), nn.Linear(16, 9), nn.BatchNorm1d(2)
+        self.head.weight = self.words.weight
+        self.norm, self.shift = nn.LayerNorm(16), nn.Parameter(torch.zeros(1))
+        self.register_buffer("order", torch.arange(16))
+
+    def forward(self, ids):
+        return self.head(self.norm(self.words(ids)[:, self.order] + self.shift)) + (self.shift > 0)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory, device):
+    path = tmp_path_factory.mktemp("refit") / "tied.engine"
+    fusible.compile(Tied().eval().to(device), torch.arange(5, device=device), device=device).save(path)
+    return path
+
+
+def test_what_rested_on_old_values_follows_the_new_ones(device):
+    module, ids = on(device, (Tied().eval(), torch.arange(5)))
+    engine = fusible.compile(module, ids, device=device)
+    module.shift += 0.5  # A zero that was dropped.
+    module.order.copy_(module.order.flip(0))  # A gather that was a slice.
+    module.norm.weight *= 1e6  # A range that was proved.
+    engine.refit(module.state_dict())
+    right = module(ids)
+    module.head.bias += 1e9
+    assert_same(engine(ids), right)
+
+
+def test_a_loaded_engine_takes_some_weights_and_keeps_ties(saved, device, tmp_path):
+    engine, (module, ids) = fusible.load(saved, device=device), on(device, (Tied().eval(), torch.arange(5)))
+    for name in ("words.weight", "head.weight"):
+        module.head.weight.normal_()
+        engine.refit({name: module.head.weight, "head.bias": module.head.bias.cpu().numpy()})
+        assert_same(engine(ids), module(ids))
+    engine.save(tmp_path / "new.engine")
+    assert_same(fusible.load(tmp_path / "new.engine", device=device)(ids), module(ids))
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ({"head.weights": torch.zeros(9, 16)}, "no weight 'head.weights'"),
+        ({"head.bias": torch.zeros(8)}, r"is float32 \[8\], but must be float32 \[9\]"),
+        ({"head.bias": torch.zeros(9).half()}, "is float16"),
+        ({"head.weight": torch.zeros(9, 16), "words.weight": torch.ones(9, 16)}, "are tied"),
+    ],
+)
+def test_a_refused_refit_changes_nothing(saved, device, weights, message):
+    engine, ids = fusible.load(saved, device=device), torch.arange(5, device=device)
+    before = engine(ids)
+    with pytest.raises(fusible.Error, match=message):
+        engine.refit({"norm.bias": torch.ones(16), **weights})
+    assert torch.equal(engine(ids), before)

@@ -1,0 +1,156 @@
+"""The table's ops against eager PyTorch. Each case is one module, since tracing takes longer than running."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from modules import Function
+from torch import nn
+from torch.export import Dim
+
+
+def arithmetic(x, y, n):
+    positive = x.abs() + 0.5
+    return [
+        *(f(x) for f in (torch.cos, torch.cosh, torch.erf, torch.exp, torch.expm1, torch.exp2, torch.neg, torch.sign)),
+        *(f(x) for f in (torch.sin, torch.sinh, torch.asinh, torch.tanh, torch.sigmoid, torch.square, torch.isnan)),
+        *(f(x * 3) for f in (torch.ceil, torch.floor, torch.round, torch.trunc)),
+        *(f(positive) for f in (torch.log, torch.log2, torch.log10, torch.log1p, torch.sqrt, torch.rsqrt)),
+        *(x + 0.1, x - y, 1 - x, x * y, 0.3 / positive, x / 7, torch.add(x, y, alpha=2), positive**y, x**2, 2**x),
+        *(torch.maximum(x, y), torch.minimum(x, y), x.clamp(-0.5, 0.5), x.clamp(min=y), x.clamp_max(0)),
+        *(x == y, x != 0, x < 0.5, x <= y, n > 0.5, n >= 2, (x > 0) & ~(y > 0), (x > 0) ^ (n > 0), (x > 0) + (y > 0)),
+        *(torch.where(x > 0, x, 0.0), torch.where(n > 0, 1, n), x.masked_fill(y > 0, -torch.inf).isinf()),
+        *(n / 2, n // 3, n % -3, n.fmod(3), n.div(3, rounding_mode="trunc"), n * x, n + 0.5, n & 6, n.floor(), n.exp()),
+        *(n.to(x.dtype) // 2.0, x.int(), n.bool(), torch.logical_or(n, x), x.double() + y, x.type_as(n)),
+    ]
+
+
+def activations(x, y, n):
+    plain = F.relu, F.relu6, F.gelu, F.silu, F.mish, F.selu, F.hardswish, F.hardsigmoid, F.hardtanh, F.leaky_relu
+    return [*(f(x * 4) for f in plain), F.gelu(x, approximate="tanh"), F.softplus(x * 9, 2.0), F.dropout(x, 0.5, False)]
+
+
+def layouts(x, y, n):
+    return [
+        *(x.view(-1, 6), x.flatten(1), x.unflatten(2, (2, 3)), x[:, None, 1:3, ::2], x[..., -1], x[:, :1].squeeze(1)),
+        *(x.permute(2, 0, 1), x.mT, x[0].T, x.transpose(0, -1).reshape(-1), y.expand(2, -1, -1), x.flip(0, 2)),
+        *(x.chunk(4, 2), x.split([1, 3], 1), x.unbind(1), torch.cat([x, n.expand_as(x)], 1), torch.stack([y, y], -1)),
+        *(x.repeat(2, 1, 2, 1), x.repeat_interleave(2, 1), x.tril(1), x.triu(), x.contiguous().clone()),
+        *(F.pad(x, (1, 2, 0, 1), value=3.0), F.pad(x, (2, 1), "reflect"), F.pad(x, (-1, 1), "replicate")),
+    ]
+
+
+def creation(x, y, n):
+    like = {"device": x.device}
+    return [
+        *(torch.zeros_like(x), torch.ones(2, x.shape[0], **like), x.new_full((3,), 2.5), torch.full_like(n, 7)),
+        *(torch.arange(x.shape[0], **like), torch.arange(9, 1, -3, **like), torch.arange(0, 1, 0.25, **like)),
+        x + torch.tensor([1.0, 2, 3, 4, 5, 6], **like),
+    ]
+
+
+def reductions(x, y, n):
+    return [
+        *(x.sum(), x.sum((0, 2), keepdim=True), x.mean(-1), x.amax(1), x.min(), (x > 0).sum(1), x.logsumexp(1)),
+        *(
+            x.argmax(),
+            x.argmin(1, keepdim=True),
+            tuple(x.max(2)),
+            (x > 1).any(1),
+            n.all(),
+            x.cumsum(1),
+            x[0, 0, 0].sum(0),
+        ),
+        *(x.softmax(1), x.log_softmax(-1), x.softmax(0, torch.float32), x.var(1, correction=0), x.var(correction=1)),
+        *(torch.linalg.vector_norm(x, dim=2), torch.linalg.vector_norm(x, 1, 0, True)),
+    ]
+
+
+def indexing(x, y, n):
+    rows, columns = n.abs() % 4, n.abs()[:1] % 6
+    return [
+        *(x[:, rows], x[:, rows, columns], x[rows % 2, :, columns], x.index_select(2, rows[0]), F.embedding(rows, y)),
+        x.gather(1, rows[None]),
+    ]
+
+
+def products(x, y, n):
+    return [
+        *(x @ y.T, x @ y[0], y[0] @ y[1], torch.bmm(x, x.mT), F.linear(x, y, y[:, 0]), torch.outer(y[0], y[1])),
+        *(torch.addmm(y[:, 0], y, y.T, beta=0.5, alpha=0.3), torch.einsum("bij,kj->bki", x, y)),
+        *(F.layer_norm(x, [6]), F.layer_norm(x, [4, 6], y, y), F.rms_norm(x, [6], y[0])),
+    ]
+
+
+def attention(x, y, n):
+    attend, heads = F.scaled_dot_product_attention, x.unflatten(2, (2, 3)).transpose(1, 2)
+    hidden_row = torch.arange(4, device=x.device)[:, None] > 0
+    return [
+        *(attend(x, x, x), attend(y, y, y, is_causal=True), attend(x, y, y, y[:, :4], scale=0.7)),
+        *(attend(heads, heads[:, :1], heads[:, :1], enable_gqa=True), attend(heads[None], heads[None], heads[None])),
+        attend(x, x, x, hidden_row.expand(4, 4)),
+    ]
+
+
+def decomposed(x, y, n):
+    return [
+        *(F.elu(x), F.glu(x), F.normalize(x, dim=1), torch.lerp(x, y, 0.3), torch.addcmul(x, y, y), x.std(1)),
+        *(torch.var_mean(x, 2), x.roll(2, 2), x.narrow(1, 1, 2), x.movedim(0, 2), F.prelu(x, y[:, 0]), F.logsigmoid(x)),
+    ]
+
+
+def in_place(x, y, n):
+    z = x * 2
+    z[:, 1:3] = y[:2]
+    z[..., 0].mul_(3)
+    z[z > 1] = 0.5
+    with torch.autocast(x.device.type, enabled=False):
+        return z.relu_(), z.new_empty(4, 6).copy_(y[0])
+
+
+CASES = [arithmetic, activations, layouts, creation, reductions, indexing, products, attention, decomposed, in_place]
+
+
+def draw(batch, dtype):
+    return torch.randn(batch, 4, 6).to(dtype), torch.randn(4, 6).to(dtype), torch.randint(-5, 6, (4, 6))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_ops_match_eager_with_a_dynamic_batch(check, case):
+    calls = draw(3, torch.float32), draw(5, torch.float32)
+    check(Function(case), *calls, dynamic_shapes=({0: Dim.DYNAMIC}, None, None))
+
+
+@pytest.mark.parametrize("case", [activations, layouts, products])
+def test_ops_keep_their_types_in_bfloat16(check, case):
+    check(Function(case), draw(2, torch.bfloat16))
+
+
+def test_a_number_beside_a_half_tensor_is_not_rounded(check):
+    x = torch.rand(64).half() * 1e-3
+    check(Function(lambda x: (x * 1e6, x / 3e5 * 1.001)), (x,), tolerance=1e-3)
+
+
+def test_convolutions_pooling_and_norms(check):
+    def forward(x, layers):
+        pooled = F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2, ceil_mode=True), F.adaptive_avg_pool2d(x, (2, 3))
+        resized = F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 11), mode="bilinear")
+        return [layer(x) for layer in layers], layers[0](x[0]), pooled, resized, F.adaptive_avg_pool2d(x, 1)
+
+    convolutions = nn.Conv2d(4, 6, 3, 2, 1), nn.Conv2d(4, 4, (2, 3), padding="same", groups=2, bias=False)
+    others = nn.ConvTranspose2d(4, 2, 3, 2, 1, 1), nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4)
+    module = Function(forward, layers=nn.ModuleList([*convolutions, *others]))
+    module(torch.randn(2, 4, 7, 9) + 1)  # Gives the batch norm its statistics.
+    calls = (torch.randn(2, 4, 7, 9),), (torch.randn(3, 4, 8, 6),)
+    check(module, *calls, dynamic_shapes=({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},))
+
+
+def test_sorting_and_scattering(check):
+    def forward(x, y, n):
+        rows = torch.tensor([2, 0], device=x.device)
+        put = x.clone()
+        put[:, rows, rows + 1] = y[0, :2]
+        put[:, :, ::2] += 1
+        spread = x.scatter(1, rows.view(1, 2, 1), x), x.scatter_add(2, n.abs()[None], x)
+        return tuple(x.topk(2)), tuple(x.sort(1)), put, spread, x.prod(1), x.atan()
+
+    check(Function(forward), draw(2, torch.float32))
