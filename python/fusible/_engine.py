@@ -78,8 +78,9 @@ class Engine:
         return dict(zip(self._output_names, outputs))
 
     def _run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        if outputs := self._native.run_direct(inputs):
-            return outputs
+        return self._native.run_direct(inputs) or self._convert_and_run(inputs)
+
+    def _convert_and_run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(inputs) != len(self._input_names):
             raise Error(f"the model takes the inputs {list(self._input_names)}, but the call has {len(inputs)}")
         named = dict(zip(self._input_names, inputs))

@@ -2,16 +2,15 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx.experimental import _config as symbolic_config
 
 from fusible._core import Error
 from fusible._torch import recurrent, transformer
@@ -21,6 +20,7 @@ from fusible._torch.nodes import ROOT, live_nodes, module_of
 from fusible._torch.structure import Structure, find_tensors, structure_of, tensors_of
 from fusible._torch.translate import is_in_table
 
+_MOST_NAMED = 5
 # They are the identity in inference, so they change nothing in place.
 _HARMLESS = {torch.ops.aten.detach_.default, torch.ops.aten.dropout_.default, torch.ops.aten.feature_dropout_.default}
 
@@ -79,8 +79,8 @@ class _Flat(torch.nn.Module):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Sizes of 1 may be dynamic, and PyTorch's warnings about its own internals are left out."""
-    with torch.no_grad(), symbolic_config.patch(backed_size_oblivious=True), warnings.catch_warnings():
+    """Without gradients, and without PyTorch's warnings about its own internals."""
+    with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")
         yield
 
@@ -98,13 +98,10 @@ def _in_training(node: fx.Node) -> str | None:
 def _refuse_training(program: ExportedProgram, kinds: Sequence[str]) -> None:
     graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, fx.GraphModule)]
     nodes = [node for graph in graphs for node in graph.nodes]
-    found = {
-        f"{kind} in '{module_of(node) or 'forward'}'": None for node in nodes if (kind := _in_training(node)) in kinds
-    }
-    if found:
-        shown = 5
-        more = f" and {len(found) - shown} more" if len(found) > shown else ""
-        raise TrainingError(f"the module is in training mode, with {', '.join(list(found)[:shown])}{more}; call eval()")
+    places = ((_in_training(node), module_of(node) or "forward") for node in nodes)
+    if found := list(dict.fromkeys(f"{kind} in '{place}'" for kind, place in places if kind in kinds)):
+        more = f" and {len(found) - _MOST_NAMED} more" if len(found) > _MOST_NAMED else ""
+        raise TrainingError(f"the module is in training mode, with {', '.join(found[:_MOST_NAMED])}{more}; call eval()")
 
 
 def _needs_rewriting(program: ExportedProgram) -> bool:
@@ -124,17 +121,28 @@ def _normalize(program: ExportedProgram, refused: Sequence[str]) -> ExportedProg
         return program.run_decompositions(decompositions()) if _needs_rewriting(program) else program
 
 
+def dynamic_axes(spec: Any) -> dict[int, Any]:
+    """Those of one tensor that must be dynamic."""
+    dims = spec.items() if isinstance(spec, Mapping) else enumerate(spec or ())
+    return {axis: dim for axis, dim in dims if isinstance(dim, Dim) or getattr(dim, "type", 0) == Dim.DYNAMIC.type}
+
+
+def _example_like(tensor: torch.Tensor, spec: Any) -> torch.Tensor:
+    """A tensor of its own, or one that is passed twice would be one input. PyTorch would also fix a size of 0 or 1."""
+    varying = {axis % tensor.dim() for axis in dynamic_axes(spec)}
+    return tensor.new_empty([max(size, 2) if axis in varying else size for axis, size in enumerate(tensor.shape)])
+
+
 def trace_module(
     module: torch.nn.Module,
     convention: Convention,
     tensors: Sequence[torch.Tensor],
-    dynamic_shapes: list[Any] | None,
+    dynamic_shapes: list[Any],
     refused: Sequence[str] = ("dropout", "batch norm"),
 ) -> Trace:
-    # Each is an object of its own, or the trace would take a tensor that is passed twice for one input.
-    examples = [tensor.detach().contiguous() for tensor in tensors]
     found: list[Structure] = []
     try:
+        examples = list(map(_example_like, tensors, dynamic_shapes))
         with _quietly():
             flat = _Flat(module, convention, found.append)
             program = torch.export.export(flat, (examples,), dynamic_shapes=dynamic_shapes and (dynamic_shapes,))

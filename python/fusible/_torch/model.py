@@ -15,7 +15,7 @@ from fusible._arguments import ShapeRanges, by_name
 from fusible._core import Definition, Error
 from fusible._torch import sizes, weights
 from fusible._torch.calling import Convention
-from fusible._torch.capture import Trace, trace_module, trace_of_program
+from fusible._torch.capture import Trace, dynamic_axes, trace_module, trace_of_program
 from fusible._torch.nodes import live_nodes
 from fusible._torch.structure import Structure
 from fusible._torch.translate import Translation, describe_unsupported
@@ -55,7 +55,7 @@ def _labels_of(trace: Trace, dynamic_shapes: Sequence[Any]) -> dict[sympy.Basic,
     """The user's own names for dynamic sizes."""
     labels: dict[sympy.Basic, str] = {}
     for node, spec in zip(trace.input_nodes(), dynamic_shapes):
-        for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
+        for axis, dim in dynamic_axes(spec).items():
             size = formula_of(node.meta["val"].shape[axis])
             if isinstance(dim, Dim) and not size.is_number:
                 labels.setdefault(size, dim.__name__)
@@ -82,7 +82,9 @@ def _refuse_mutation(trace: Trace) -> None:
         raise Error(f"the module changes {named} in place, which an engine cannot; return the new values instead")
 
 
-def _define(trace: Trace, labels: Mapping[sympy.Basic, str], snapshot: weights.Snapshot) -> tuple[Definition, Any]:
+def _define(
+    trace: Trace, labels: Mapping[sympy.Basic, str], examples: Sequence[torch.Tensor], snapshot: weights.Snapshot
+) -> tuple[Definition, ShapeRanges]:
     _refuse_mutation(trace)
     if not trace.outputs:
         raise Error("the module returns no tensor")
@@ -108,7 +110,7 @@ def _define(trace: Trace, labels: Mapping[sympy.Basic, str], snapshot: weights.S
         )
     for path, node in zip(trace.results.paths(), trace.output_nodes()):
         translation.add_output(".".join(path if path and not path[0].isdigit() else ("output", *path)), node)
-    return translation.definition, sizes.shape_ranges(inputs, conditions)
+    return translation.definition, sizes.shape_ranges(inputs, conditions, examples)
 
 
 def _gpu_of(tensors: Sequence[torch.Tensor]) -> str | None:
@@ -130,7 +132,7 @@ def read(
         if isinstance(source, ExportedProgram):
             if dynamic_shapes is not None:
                 raise Error("an ExportedProgram has its dynamic shapes already; give them to torch.export.export")
-            trace, labels = trace_of_program(source), {}
+            trace, labels, tensors = trace_of_program(source), {}, ()
         else:
             args, kwargs = _as_call(example_inputs, example_kwargs)
             convention = Convention(inspect.signature(source.forward), args, kwargs)
@@ -144,6 +146,6 @@ def read(
                 snapshot.start(name, tensor)
             trace = trace_module(source, convention, tensors, dynamic)
             labels = _labels_of(trace, dynamic)
-        definition, ranges = _define(trace, labels, snapshot)
+        definition, ranges = _define(trace, labels, tensors, snapshot)
     gpu = _gpu_of([node.meta["val"] for node in trace.input_nodes()])
     return Model(definition, trace.convention, trace.results, {**ranges, **shapes}, gpu)

@@ -35,23 +35,26 @@ def conditions_of(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> l
         # As in PyTorch, a lower bound of 2 only says that the tracer did not look at 0 and 1.
         conditions += [symbol >= bounds.lower] if bounds.lower > 2 else []
         conditions += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
-    return [c for c in dict.fromkeys(conditions) if c.free_symbols and c.free_symbols <= symbols]
+    # Those that only exclude sizes of 1 come from PyTorch's choice of strides.
+    from_two = {symbol: sympy.Dummy(integer=True, nonnegative=True) + 2 for symbol in symbols}
+    own = (condition for condition in dict.fromkeys(conditions) if condition.free_symbols <= symbols)
+    return [c for c in own if c.free_symbols and not (isinstance(c, sympy.Ne) and c.xreplace(from_two) is sympy.true)]
 
 
 def shape_ranges(
-    inputs: Mapping[str, torch.Tensor], conditions: Sequence[sympy.Basic] | None
-) -> dict[str, dict[str, Any]]:
-    """The usual shapes are the example's. So are the least and the most, unless the bounds give others that are known
-    to meet the conditions.
-    """
+    inputs: Mapping[str, torch.Tensor], conditions: Sequence[sympy.Basic] | None, examples: Sequence[torch.Tensor] = ()
+) -> dict[str, dict[str, list[int]]]:
+    """The usual shapes are the example's. So are the others, unless bounds are known to meet the conditions."""
     sizes = _dynamic_sizes(list(inputs.values()))
-    environment = sizes[0].node.shape_env if sizes else None
-    usual = {symbol: environment.size_hint(symbol) for symbol in _symbols_of(list(inputs.values()))}  # type: ignore
+    environment: Any = sizes[0].node.shape_env if sizes else None
+    usual = {symbol: environment.size_hint(symbol) for symbol in _symbols_of(list(inputs.values()))}
+    for traced, example in zip(inputs.values(), examples):  # The trace had larger sizes for 0 and 1.
+        usual |= {size: n for size, n in zip(map(formula_of, traced.shape), example.shape) if size.is_Symbol}
 
     def moved_to(end: str) -> dict[sympy.Symbol, int]:
-        values = dict(usual)
+        values = usual
         for symbol in sorted(usual, key=str):
-            bound = getattr(environment.var_to_range[symbol], end)  # type: ignore[union-attr]
+            bound = getattr(environment.var_to_range[symbol], end)
             tried = values | {symbol: min(usual[symbol], 1) if end == "lower" and bound <= 2 else bound}
             if conditions is not None and tried[symbol] < _LEAST_IDLE_BOUND and all(c.subs(tried) for c in conditions):
                 values = tried
