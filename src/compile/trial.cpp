@@ -27,6 +27,15 @@ Tensor random_pattern(const Access& access) {
   return pattern;
 }
 
+// A product stores only the columns that its epilogue leaves to other steps. Run apart from that, it stores them all.
+bool is_in_stored_columns(const Access& store, int64_t element, const Sizes& sizes) {
+  const Axis factors = merge_axes(store.view.axes);
+  if (factors.size() < 2 || factors.back().stride != 1) return true;
+  const int64_t pitch = factors.end()[-2].stride.evaluate(sizes);
+  const int64_t distance = element - store.view.offset.evaluate(sizes);
+  return distance >= 0 && (pitch <= 0 || distance % pitch < factors.back().size.evaluate(sizes));
+}
+
 LoadedSteps repeat(const LoadedSteps& once, int times) {
   LoadedSteps repeated;
   for (int i = 0; i < times; ++i) {
@@ -115,7 +124,10 @@ std::vector<double> Trial::sample_results(const LoadedSteps& steps) {
       const char* from = static_cast<const char*>(addresses_[store.buffer]) + first * size_of(store.dtype);
       backend_.copy(window.data, from, window.bytes(), stream_.get());
       backend_.synchronize(stream_.get());
-      for (int64_t i = 0; i < window.count(); ++i) values.push_back(to_double(read_element(window, i)) / store.scale);
+      for (int64_t i = 0; i < window.count(); ++i) {
+        if (is_in_stored_columns(store, first + i, sizes_))
+          values.push_back(to_double(read_element(window, i)) / store.scale);
+      }
     }
   }
   return values;

@@ -56,6 +56,7 @@ constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
     {"bit_or", 2, Takes::kBits},
     {"bit_xor", 2, Takes::kBits},
     {"select", 3, Takes::kAny},
+    {"partner", 1, Takes::kAny},
     {"row_sum", 1, Takes::kNumbers},
     {"row_max", 1, Takes::kNumbers},
 });
@@ -106,8 +107,8 @@ int Program::cast(int operand, DType dtype) {
 
 int Program::apply(Opcode opcode, std::vector<int> operands) {
   const OpcodeInfo& op = info(opcode);
-  require(opcode > Opcode::kCast && std::ssize(operands) == op.arity, "{} cannot take {} operands", op.name,
-          operands.size());
+  require(opcode > Opcode::kCast && opcode != Opcode::kPartner && std::ssize(operands) == op.arity,
+          "{} cannot take {} operands", op.name, operands.size());
   const DType dtype = dtype_of(operands.back());
   for (int i = 0; i < op.arity; ++i) {
     const DType wanted = opcode == Opcode::kSelect && i == 0 ? DType::kBool : dtype;
@@ -158,6 +159,11 @@ Program Program::identity(DType dtype) {
   Program program;
   program.add_output(program.input(0, dtype));
   return program;
+}
+
+const Instruction* Program::find(Opcode opcode) const {
+  const auto found = std::ranges::find(instructions_, opcode, &Instruction::opcode);
+  return found == instructions_.end() ? nullptr : &*found;
 }
 
 bool Program::reduces_rows() const {

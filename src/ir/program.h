@@ -55,6 +55,8 @@ enum class Opcode : std::uint8_t {
   kOr,
   kXor,
   kSelect,  // (bool, if true, if false).
+  // Only in a product's epilogue on a GPU: the operand, with adjacent runs of `literal` columns swapped.
+  kPartner,
   // Over the last axis of the domain, in any order, with the result at every element of the row. The operand may be the
   // same along the row: the sum of 1 is the row's length. In a region they never have a 16-bit type.
   kRowSum,  // 0 for an empty row.
@@ -108,6 +110,8 @@ class Program {
   static Program identity(DType dtype);
   bool is_identity() const;
 
+  /// The first instruction of this kind, or null.
+  const Instruction* find(Opcode opcode) const;
   /// Whether it is a row program: one with a row reduction.
   bool reduces_rows() const;
   /// For each instruction, whether it is the same along a row: a constant, a row reduction, an input for which

@@ -28,6 +28,14 @@ struct Target {
     if (sm < 90) return 1;
     return sm < 110 ? 16 : 8;
   }
+  /// With one block on each multiprocessor. A cluster stays within one group of them, so large ones leave some idle.
+  /// Groups differ from chip to chip. These give what one H100 reports for clusters of 2 to 16.
+  int clusters_at_once(int cluster) const {
+    constexpr int kOnlyForPairs = 8, kLargeGroups = 2, kLargeGroup = 18, kGroup = 16;
+    const int rest = multiprocessors - kOnlyForPairs - kLargeGroups * kLargeGroup;
+    if (cluster <= 2 || rest < 0) return multiprocessors / cluster;
+    return kLargeGroups * (kLargeGroup / cluster) + rest / kGroup * (kGroup / cluster) + rest % kGroup / cluster;
+  }
   /// NVRTC's name for it. `wgmma` needs the suffix.
   std::string architecture() const { return "sm_" + std::to_string(sm) + (has_wgmma() ? "a" : ""); }
 };

@@ -1,16 +1,124 @@
 #include "passes/join.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "passes/simplify.h"
 
 namespace fusible {
 namespace {
 
-Access with_batch(Access access) {
-  access.view.axes.insert(access.view.axes.begin(), Axis{});
-  return access;
+bool is_same(const View& a, const View& b) { return a.offset == b.offset && merge_axes(a.axes) == merge_axes(b.axes); }
+
+// Of the follower's loads from the product's results, the first that reads them in place decides.
+std::optional<std::pair<Alignment, ColumnRange>> align(const Region& product, const Region& follower) {
+  std::optional<std::pair<Alignment, ColumnRange>> best;
+  for (const Access& load : follower.loads) {
+    for (const Access& store : product.stores) {
+      const auto found = load.buffer == store.buffer ? Alignment::find(store.view, load.view) : std::nullopt;
+      if (!found) continue;
+      const ColumnRange columns{store.first_column + found->columns().first, store.first_column + found->columns().end};
+      if (!best || columns.first < best->second.first) best = {*found, columns};
+    }
+  }
+  return best;
+}
+
+// The instruction that gives what `read` would load from one of the product's stores, over these columns.
+std::optional<int> forward(Program& program, const Region& product, const Access& read, const ColumnRange& columns) {
+  for (std::size_t i = 0; i < product.stores.size(); ++i) {
+    const Access& store = product.stores[i];
+    if (store.buffer != read.buffer || !columns_of(store).contains(columns)) continue;
+    const auto own = store.view.slice(2, columns.first - store.first_column, columns.size());
+    if (!own) continue;
+    const int value = product.program.outputs()[i];
+    if (is_same(*own, read.view)) return value;
+
+    // A partner is in the next run of the same columns, or in the product's other half.
+    const Dim distance = read.view.offset - own->offset;
+    if (!distance.is_constant() || computed_as(program.dtype_of(value)) != DType::kF32) continue;
+    const bool is_half = columns.first == 0 && product.domain[2] == 2 * columns.end &&
+                         columns_of(store).size() == 2 * columns.end && distance == columns.end;
+    const auto partners = is_half ? store.view.slice(2, distance, distance) : swap_runs(*own, distance.value());
+    if (partners && is_same(*partners, read.view))
+      return program.add({Opcode::kPartner, program.dtype_of(value), {value}, distance.value()});
+  }
+  return std::nullopt;
 }
 
 }  // namespace
+
+ColumnRange columns_of(const Access& access) {
+  return {access.first_column, access.first_column + size_of(access.view.axes[2]).value()};
+}
+
+std::optional<Region> join_follower(const Region& product, const Region& follower) {
+  if (product.as<anchor::Product>() == nullptr || follower.as<anchor::None>() == nullptr) return std::nullopt;
+  const auto aligned = align(product, follower);
+  if (!aligned) return std::nullopt;
+  const auto& [alignment, columns] = *aligned;
+  const auto moved = [&, &alignment = alignment, first = columns.first](Access access) -> std::optional<Access> {
+    const auto view = alignment.apply(access.view);
+    access.first_column = first;
+    return view ? std::optional(access.through(*view)) : std::nullopt;
+  };
+
+  Region joined = product;
+  if (follower.program.reduces_rows()) {
+    // A row must still be adjacent columns: in a dense tensor over the follower's domain, they are neighbours.
+    const Dim& length = follower.domain.back();
+    const auto dense = alignment.apply(View::dense(follower.domain));
+    const bool is_adjacent = length.is_constant() && dense && !dense->axes[2].empty() &&
+                             dense->axes[2].back().stride == 1 &&
+                             dense->axes[2].back().size.known_divisor() % length.value() == 0;
+    if (!is_adjacent || columns.first % length.value() != 0) return std::nullopt;
+    if (product.row_length != 0 && length != product.row_length) return std::nullopt;
+    joined.row_length = length.value();
+  }
+  std::vector<int> arguments;
+  for (const Access& load : follower.loads) {
+    const auto read = moved(load);
+    if (!read) return std::nullopt;
+    if (std::ranges::count(product.stores, load.buffer, &Access::buffer) == 0) {
+      joined.loads.push_back(*read);
+      arguments.push_back(joined.program.input(static_cast<int>(joined.loads.size()), load.dtype));
+    } else if (const auto value = forward(joined.program, product, *read, columns)) {
+      arguments.push_back(*value);
+    } else {
+      return std::nullopt;
+    }
+  }
+  for (const int output : joined.program.inline_call(follower.program, arguments)) joined.program.add_output(output);
+  for (const Access& store : follower.stores) {
+    const auto written = moved(store);
+    if (!written) return std::nullopt;
+    joined.stores.push_back(*written);
+  }
+  joined.program = simplify(joined.program, {.keeps_roundings = product.exact});
+  joined.add_sources(follower.sources);
+  return joined;
+}
+
+void trim_store(Region& product, std::size_t store, std::span<const View> reads) {
+  if (reads.empty()) {
+    std::vector<int> kept;
+    for (int i = 0; i < std::ssize(product.stores); ++i) {
+      if (std::cmp_not_equal(i, store)) kept.push_back(i);
+    }
+    product.program = product.program.keep_outputs(kept);
+    product.stores.erase(product.stores.begin() + static_cast<std::ptrdiff_t>(store));
+    return;
+  }
+  Access& access = product.stores[store];
+  ColumnRange wanted = bound_columns(access.view, reads[0]);
+  for (const View& read : reads) {
+    const ColumnRange range = bound_columns(access.view, read);
+    wanted = {std::min(wanted.first, range.first), std::max(wanted.end, range.end)};
+  }
+  if (wanted.size() == columns_of(access).size()) return;
+  access.view = access.view.slice(2, wanted.first, wanted.size()).value();
+  access.first_column += wanted.first;
+}
 
 std::optional<Region> join_products(const Region& first, const Region& second) {
   const auto* inner = first.as<anchor::Product>();
@@ -18,6 +126,7 @@ std::optional<Region> join_products(const Region& first, const Region& second) {
   if (inner == nullptr || outer == nullptr || inner->operand != outer->operand || first.stores.size() != 1)
     return std::nullopt;
   const Access& between = first.stores[0];
+  if (between.view.shape() != first.domain || first.program.find(Opcode::kPartner) != nullptr) return std::nullopt;
   if (first.domain[0] != 1 || between.buffer != second.operands[0].buffer || between.view != second.operands[0].view) {
     return std::nullopt;
   }
@@ -27,46 +136,6 @@ std::optional<Region> join_products(const Region& first, const Region& second) {
   joined.operands.insert(joined.operands.end(), first.loads.begin(), first.loads.end());
   joined.sources = first.sources;
   joined.add_sources(second.sources);
-  return joined;
-}
-
-std::optional<Region> join_rows(const Region& product, const Region& rows, bool is_read_elsewhere) {
-  if (product.as<anchor::Product>() == nullptr || product.stores.size() != 1 || product.runs_at_load())
-    return std::nullopt;
-  if (rows.as<anchor::None>() == nullptr || !rows.program.reduces_rows()) return std::nullopt;
-  const Access& between = product.stores[0];
-  const auto is_between = [&](const Access& load) { return load.buffer == between.buffer; };
-  const auto is_out_of_step = [&](const Access& load) {
-    return is_between(load) && with_batch(load).view != between.view;
-  };
-  const auto is_per_row = [](const Access& store) { return single_stride(store.view.axes[1]) == 0; };
-  if (std::ranges::none_of(rows.loads, is_between) || std::ranges::any_of(rows.loads, is_out_of_step) ||
-      std::ranges::any_of(rows.stores, is_per_row)) {
-    return std::nullopt;
-  }
-
-  Region joined = product;
-  Program& program = joined.program = {};
-  std::vector<int> arguments;
-  for (const Instruction& instruction : product.program.instructions()) {
-    if (instruction.opcode != Opcode::kInput) continue;
-    arguments.resize(std::max<std::size_t>(arguments.size(), instruction.input_index() + 1));
-    arguments[instruction.input_index()] = program.input(instruction.input_index(), instruction.dtype);
-  }
-  const int result = program.inline_call(product.program, arguments)[0];
-  arguments.clear();
-  for (const Access& load : rows.loads) {
-    if (!is_between(load)) joined.loads.push_back(with_batch(load));
-    arguments.push_back(is_between(load) ? result : program.input(static_cast<int>(joined.loads.size()), load.dtype));
-  }
-  if (is_read_elsewhere) {
-    program.add_output(result);
-  } else {
-    joined.stores.clear();
-  }
-  for (const int output : program.inline_call(rows.program, arguments)) program.add_output(output);
-  for (const Access& store : rows.stores) joined.stores.push_back(with_batch(store));
-  joined.add_sources(rows.sources);
   return joined;
 }
 

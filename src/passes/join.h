@@ -2,14 +2,23 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
+#include "passes/alignment.h"
 #include "passes/region.h"
 
 namespace fusible {
 
-/// One region that does both, if `rows` is a row program over the very rows that `product` stores. The product's own
-/// store stays where `is_read_elsewhere`.
-std::optional<Region> join_rows(const Region& product, const Region& rows, bool is_read_elsewhere);
+/// The columns of a product that one of its loads or stores covers. Their number must be static.
+ColumnRange columns_of(const Access& access);
+
+/// The product with `follower` in its epilogue, if that is a program over some columns of the product's results, in
+/// any order of their elements. It may reduce rows of adjacent columns, and read each column's partner. All the
+/// product's stores stay.
+std::optional<Region> join_follower(const Region& product, const Region& follower);
+
+/// Narrows the store to the columns that these reads touch. Where there are none, it goes.
+void trim_store(Region& product, std::size_t store, std::span<const View> reads);
 
 /// A Chain, if the one result of `first` is the rows that `second` multiplies. Nothing else may read that result.
 std::optional<Region> join_products(const Region& first, const Region& second);

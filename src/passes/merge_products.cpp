@@ -1,4 +1,7 @@
-// Linear layers that share an input, such as Q, K and V, become one product with their weights side by side.
+// Linear layers that share an input, such as Q, K and V or a gate and its values, become one product with their weights
+// side by side.
+#include <set>
+
 #include "ops/ops.h"
 #include "passes/canonicalize.h"
 #include "passes/groups.h"
@@ -26,13 +29,19 @@ class ProductMerger {
       for (const Value input : node.inputs) users_[input.node].push_back(i);
       ++i;
     }
+    for (int i = 0; i < std::ssize(users_); ++i) {
+      const auto halves = as_halves(i);
+      if (!halves) continue;
+      for (const Layer& half : *halves) set_of_[half.result] = sets_.size();
+      sets_.push_back(*halves);
+    }
     // Only neighbours merge, so that a block's plan does not depend on how many blocks read one tensor.
     std::vector<std::size_t> open;
     for (int i = 0; i < std::ssize(users_); ++i) {
       const Op& op = node(i).op;
       if (op.as<ops::Attention>() != nullptr || reduces_rows(op)) open.clear();
       const auto layer = as_layer(i);
-      if (!layer) continue;
+      if (!layer || set_of_.contains(layer->product)) continue;
       auto set = std::ranges::find_if(open, [&](std::size_t other) {
         return are_alike(sets_[other][0], *layer) && can_share_a_scale(sets_[other][0], *layer);
       });
@@ -54,7 +63,11 @@ class ProductMerger {
     Dim start = 0;
     for (auto layer = layers.begin(); layer->result != result; ++layer) start = start + columns(*layer);
     const TensorType& type = graph_.type({result});
-    return rw.add(ops::Slice{type.rank() - 1, start, type.shape.back()}, {merged_[set->second]});
+    const Value part = rw.add(ops::Slice{type.rank() - 1, start, type.shape.back()}, {merged_[set->second]});
+    if (rw.type(part).dtype == type.dtype) return part;
+    Program widen;
+    widen.add_output(widen.cast(widen.input(0, rw.type(part).dtype), type.dtype));
+    return rw.add(ops::Map{widen}, {part});
   }
 
  private:
@@ -88,12 +101,30 @@ class ProductMerger {
     return true;
   }
 
-  std::optional<Layer> as_layer(int product) const {
+  bool is_linear(int product) const {
     const Node& matmul = node(product);
-    if (matmul.op.as<ops::MatMul>() == nullptr || is_constant_[product] || !is_constant_[matmul.inputs[1].node] ||
-        graph_.type(matmul.inputs[1]).rank() != 2) {
-      return std::nullopt;
+    return matmul.op.as<ops::MatMul>() != nullptr && !is_constant_[product] && is_constant_[matmul.inputs[1].node] &&
+           graph_.type(matmul.inputs[1]).rank() == 2;
+  }
+
+  // Two products of one input that meet only in this map, as in a gated activation.
+  std::optional<std::vector<Layer>> as_halves(int user) const {
+    const auto* map = node(user).op.as<ops::Map>();
+    if (map == nullptr || map->program.reduces_rows()) return std::nullopt;
+    std::set<int> products;
+    for (const Value input : node(user).inputs) {
+      if (is_linear(input.node) && users_[input.node].size() == 1) products.insert(input.node);
     }
+    if (products.size() != 2) return std::nullopt;
+    const int first = *products.begin();
+    const int second = *products.rbegin();
+    // A kernel loads the halves in groups of 8 columns.
+    const bool suit = node(first).inputs[0] == node(second).inputs[0] && columns({first}).known_divisor() % 8 == 0;
+    return suit ? std::optional(std::vector<Layer>{{first, first}, {second, second}}) : std::nullopt;
+  }
+
+  std::optional<Layer> as_layer(int product) const {
+    if (!is_linear(product)) return std::nullopt;
     Layer layer{product, product};
     if (const int user = users_[product].empty() ? kOutput : users_[product][0];
         users_[product].size() == 1 && user != kOutput) {
@@ -131,7 +162,10 @@ class ProductMerger {
 
   Value merge(Rewriter& rw, const std::vector<Layer>& layers) const {
     const auto like = [&](int Layer::* part, std::vector<Value> inputs) {
-      Node merged{node(layers[0].*part).op, std::move(inputs)};
+      // One of two halves was its map's anchor, and has the float32 sums for that alone.
+      const Layer& narrowest =
+          *std::ranges::min_element(layers, {}, [&](const Layer& layer) { return graph_.type({layer.*part}).dtype; });
+      Node merged{node(narrowest.*part).op, std::move(inputs)};
       for (const Layer& layer : layers)
         std::ranges::copy(node(layer.*part).sources, std::back_inserter(merged.sources));
       return rw.add(std::move(merged));

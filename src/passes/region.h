@@ -48,6 +48,8 @@ struct Access {
   /// If not 0, this is a store that an anchor::Fp4Product with so many blocks in a row will read. The view is dense,
   /// but codes lie two to a byte, and scales in the library's tiles.
   int64_t fp4_blocks = 0;
+  /// A product's load or store may cover only some of its columns: as many as the view has, from this one.
+  int64_t first_column = 0;
 
   Access through(View other) const {
     Access access = *this;
@@ -83,6 +85,8 @@ struct Gather {
 /// Domain [batch, M, N]. Operands: a[batch, M, K] and b[batch, N, K]. An element is their float32 sum over K.
 struct Product {
   Operand operand = Operand::kFp32;
+  /// Whether its program was split off for a library's sake, which a generated kernel would gain nothing from.
+  bool is_for_library = false;
 };
 
 /// For GPUs: two products, with a result between them that never reaches memory. Domain [1, M, N].
@@ -188,6 +192,9 @@ struct Region {
   bool exact = false;
 
   std::vector<std::string> sources{}, notes{};
+
+  /// On a GPU a product or a chain may have a row program too. Each run of this many columns is then a row to it.
+  int64_t row_length = 0;
 
   template <class T>
   const T* as() const {

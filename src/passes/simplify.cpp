@@ -75,6 +75,9 @@ class Simplifier {
         const bool skips = is_half(dtype) && x.dtype() == DType::kF32 && !x.constant() && !options_.keeps_roundings &&
                            !quantized[values.size()];
         values.push_back(skips ? x.number() : cast(cast(x.number(), dtype), computed_as(dtype)));
+      } else if (instruction.opcode == kPartner) {
+        instruction.dtype = computed_as(dtype);
+        values.push_back(out_.add(std::move(instruction)));
       } else {
         values.push_back(make(instruction.opcode, std::move(instruction.operands)));
       }

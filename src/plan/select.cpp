@@ -72,10 +72,6 @@ std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decomp
     }
     if (steps.size() < regions.size()) continue;
     for (const Ranked& choice : choices) {
-      // A generated kernel gains nothing from running apart from an elementwise program.
-      if (steps.size() > 1 && kind_of(steps[1].region) != "reduce" && kind_of(steps[1].region) != "gemm" &&
-          !family_of(choice.tactic).is_library())
-        continue;
       steps[0].tactic = choice.tactic;
       Alternative& alternative = alternatives.emplace_back(Alternative{steps});
       for (const Step& step : steps) alternative.predicted_us += predict_us(step, target, sizes);

@@ -17,7 +17,8 @@ std::string print(const Access& access, const Sizes& sizes) {
   }
   // A scaled buffer stands for the model's float32.
   const DType dtype = access.scale == 1 ? access.dtype : DType::kF32;
-  return access.buffer < 0 ? "_" : fmt::format("{}{}", short_name(dtype), view.to_string());
+  const std::string from = access.first_column == 0 ? "" : fmt::format(" from {}", access.first_column);
+  return access.buffer < 0 ? "_" : fmt::format("{}{}{}", short_name(dtype), view.to_string(), from);
 }
 
 // Each use of a constant has a line of its own, so that nothing shows whether two of them are equal.
@@ -76,6 +77,9 @@ std::string signature_of(const Region& region, const Sizes& sizes) {
   add("load", region.loads);
   add("store", region.stores);
   if (!region.program.outputs().empty()) text += " " + print(region.program);
+  if (region.row_length != 0) text += fmt::format(" rows of {}", region.row_length);
+  if (const Instruction* partner = region.program.find(Opcode::kPartner))
+    text += fmt::format(" partner {}", std::get<int64_t>(partner->literal));
   if (const auto* recurrence = region.as<anchor::Recurrence>()) {
     const ops::Recurrence& op = recurrence->op;
     text += fmt::format(" gates {} reversed {}", fmt::join(op.product_gates, "+"), fmt::join(op.reversed, ","));

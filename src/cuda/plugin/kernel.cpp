@@ -42,8 +42,8 @@ struct BoundMap {
     // An empty tensor is never read.
     if (wanted == start || std::ranges::count(sizes, 0) > 0) return;
     const CUresult status = encoder(
-        &encoded, dtype == DType::kF16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-        sizes.size(), wanted, sizes.data(), strides.data(), box.data(), kDense.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+        &encoded, size_of(dtype) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
+        wanted, sizes.data(), strides.data(), box.data(), kDense.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     require(status == CUDA_SUCCESS, "CUDA failed to describe a tensor to the copy engine (error {})",
             static_cast<int>(status));

@@ -1,17 +1,22 @@
-// The sizes of attention, and its tiles in shared memory.
-// Needs kWarps, kRowTiles, kKeys, kDepth and kValues.
+// The tiles that `mma.sync` attention keeps in shared memory. Needs kWarps, kRowTiles, kKeys, kDepth and kValueTiles.
 
 constexpr int kThreads = 32 * kWarps;
 constexpr int kBlockQueries = 16 * kRowTiles * kWarps;
-constexpr int kKeyTiles = kKeys / 8;
-constexpr int kValueTiles = ceil_div(kValues, 16) * 2;
 constexpr int kValueBytes = kValueTiles * 8 * kOperandBytes;
+constexpr int kChunks = ceil_div(kDepth, kChunkElements);
 
-using Scores = float[kRowTiles][kKeyTiles][4];
-using Results = float[kRowTiles][kValueTiles][4];
+// The pitches avoid bank conflicts.
+template <int Rows, int RowBytes, int Pitch>
+struct Padded {
+  static constexpr int kRows = Rows, kRowBytes = RowBytes, kPitch = Pitch, kBytes = Rows * Pitch;
+  __forceinline__ static int offset(int row, int byte) { return row * Pitch + byte; }
+};
 
-// Calls visit(row, byte) for this thread's pieces of a layout, which has kRows, kRowBytes, kBytes and offset(row,
-// byte).
+using QueryLayout = Padded<kBlockQueries, kChunks * kChunkBytes, (kChunks | 1) * kChunkBytes>;
+using KeyLayout = Padded<kKeys, QueryLayout::kRowBytes, QueryLayout::kPitch>;
+using ValueLayout = Padded<kKeys, kValueBytes, kValueBytes + 16>;
+
+// Calls visit(row, byte) for this thread's pieces of a layout.
 template <class Layout, class Visit>
 __forceinline__ void for_each_own_piece(Visit visit) {
   constexpr int kPieces = Layout::kRowBytes / 16;

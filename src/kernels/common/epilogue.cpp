@@ -5,28 +5,28 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 
 #include "kernels/common/source.h"
 
 namespace fusible {
 namespace {
 
-// `pattern` for each access, with its {type}, its {name}, and whether it is {per_row}.
-std::string for_each(const Region& region, std::string_view role, std::string_view pattern) {
-  const std::vector<Access>& accesses = role == "Load" ? region.loads : region.stores;
+// `pattern` for each of these accesses, with its {type}, its {name}, and whether it is {per_row}.
+std::string for_each(const Region& region, std::string_view role, std::span<const int> numbers,
+                     std::string_view pattern) {
   std::string text;
-  for (std::size_t i = 0; i < accesses.size(); ++i) {
-    const Axis& columns = accesses[i].view.axes.back();
-    const bool per_row = region.program.reduces_rows() && !columns.empty() && single_stride(columns) == 0;
+  for (const int i : numbers) {
     text += fmt::format(fmt::runtime(pattern), fmt::arg("type", fmt::format("{}<{}>", role, i)),
-                        fmt::arg("name", fmt::format("{}{}", role, i)), fmt::arg("per_row", per_row));
+                        fmt::arg("name", fmt::format("{}{}", role, i)),
+                        fmt::arg("per_row", role == "Store" && is_per_row(region, region.stores[i])));
   }
   return text;
 }
 
 struct Totals {
   int phases = 0;
-  std::string members, accumulate, visit;
+  std::string members, reset, accumulate, visit;
 };
 
 Totals write_totals(const Program& program) {
@@ -50,19 +50,21 @@ Totals write_totals(const Program& program) {
                          fmt::arg("operand", instruction.operands[0]));
     };
     totals.members += write("  {type} total{n} = {neutral};\n");
+    totals.reset += write("    total{n} = {neutral};\n");
     totals.accumulate += write(
         "    if constexpr (Phase == {phase}) row.total{n} = {join}(row.total{n}, counts ? v{operand} : {neutral});\n");
     totals.visit += write(
-        "  if constexpr (Phase == {phase}) visit(row.total{n}, []({type} x, {type} y) {{ return {join}(x, y); }});\n");
+        "  if constexpr (Phase == {phase}) visit([]({type} x, {type} y) {{ return {join}(x, y); }}, "
+        "rows.total{n}...);\n");
   }
   return totals;
 }
 
 // The last float32 value before the reductions through which all that follows depends on the anchor.
-int find_waist(const Region& region) {
-  const std::vector<Instruction>& code = region.program.instructions();
+int find_waist(const Region& region, const Program& program) {
+  const std::vector<Instruction>& code = program.instructions();
   const bool has_sums = region.as<anchor::Product>() != nullptr || region.as<anchor::Chain>() != nullptr;
-  if (!has_sums || !region.program.reduces_rows()) return -1;
+  if (!has_sums || !program.reduces_rows()) return -1;
   // The last instruction that reads each one that depends on the anchor, or the end for an output.
   std::map<int, int> last_use;
   int first_reduction = static_cast<int>(code.size());
@@ -73,7 +75,7 @@ int find_waist(const Region& region) {
       if (last_use.contains(operand)) last_use[operand] = last_use[i] = i;
     }
   }
-  for (const int output : region.program.outputs()) {
+  for (const int output : program.outputs()) {
     if (last_use.contains(output)) last_use[output] = static_cast<int>(code.size());
   }
   int waist = -1;
@@ -100,20 +102,65 @@ Region with_three_axes(Region region, int batch_rank, int row_rank) {
   return region;
 }
 
+std::vector<int> loads_of(const Region& region, const Program& program) {
+  std::vector<int> loads;
+  for (const Instruction& instruction : program.instructions()) {
+    if (instruction.opcode == Opcode::kInput && instruction.input_index() >= region.first_load_input())
+      loads.push_back(instruction.input_index() - region.first_load_input());
+  }
+  return loads;
+}
+
+bool is_per_row(const Region& region, const Access& store) {
+  const Axis& columns = store.view.axes.back();
+  return region.program.reduces_rows() && !columns.empty() && columns.back().stride == 0;
+}
+
+bool can_exchange_partners(const Program& program) {
+  const std::vector<Instruction>& code = program.instructions();
+  if (std::ranges::count(code, Opcode::kPartner, &Instruction::opcode) != 1) return false;
+  const int traded = program.find(Opcode::kPartner)->operands[0];
+  std::vector<bool> bypasses, follows;
+  for (const Instruction& instruction : code) {
+    const auto needs = [&](const std::vector<bool>& marked) {
+      return std::ranges::any_of(instruction.operands, [&](int operand) { return marked[operand]; });
+    };
+    const bool is_anchor = instruction.opcode == Opcode::kInput && instruction.input_index() == 0;
+    const bool reduces = is_row_reduction(instruction.opcode);
+    if (reduces && needs(follows)) return false;
+    bypasses.push_back(std::ssize(bypasses) != traded && !reduces && (is_anchor || needs(bypasses)));
+    follows.push_back(instruction.opcode == Opcode::kPartner || needs(follows));
+  }
+  return std::ranges::none_of(program.outputs(), [&](int output) { return bypasses[output]; });
+}
+
 std::string write_epilogue(const Region& region, DType anchor_type) {
+  std::vector<int> stores(region.stores.size());
+  std::iota(stores.begin(), stores.end(), 0);
+  return write_epilogue(region, anchor_type, region.program, stores);
+}
+
+std::string write_epilogue(const Region& region, DType anchor_type, const Program& program,
+                           std::span<const int> stores) {
   const int first_load = region.first_load_input();
   const auto print = [&](int input_zero) {
     const auto input = [&](int i) {
       return i < first_load ? "anchor[i]" : fmt::format("value_of<Load<{0}>>(Load{0}[i])", i - first_load);
     };
-    return Source::print(region.program, input, [](int i) { return fmt::format("Store{}[i]", i); }, input_zero);
+    return Source::print(program, input, [&](int i) { return fmt::format("Store{}[i]", stores[i]); }, input_zero);
   };
-  const int waist = find_waist(region);
-  const std::string program = print(waist);
-  const auto for_all = [&](std::string_view pattern) {
-    return for_each(region, "Load", pattern) + for_each(region, "Store", pattern);
+  // Code that gets one value in the anchor's place, and leaves another there.
+  const auto replace = [&](int from, int to) {
+    return to < 0 ? "" : print(from) + fmt::format("    anchor[i] = v{};\n", to);
   };
-  const Totals totals = write_totals(region.program);
+  const int waist = find_waist(region, program);
+  const Instruction* partner = program.find(Opcode::kPartner);
+  const int traded = partner != nullptr ? partner->operands[0] : -1;
+  const std::vector<int> loads = loads_of(region, program);
+  const auto for_loads = [&](std::string_view pattern) { return for_each(region, "Load", loads, pattern); };
+  const auto for_stores = [&](std::string_view pattern) { return for_each(region, "Store", stores, pattern); };
+  const auto for_all = [&](std::string_view pattern) { return for_loads(pattern) + for_stores(pattern); };
+  const Totals totals = write_totals(program);
   return fmt::format(
       R"(using AnchorValue = {anchor};
 constexpr int kPhases = {phases};
@@ -121,26 +168,33 @@ struct Row {{
 {offsets}{totals}  Row() = default;
   __forceinline__ Row(const Arguments& a, Index batch, Index row) {{
 {locate}  }}
+  __forceinline__ void reset_totals() {{
+{reset}  }}
 }};
-template <int Phase, class Visit> __forceinline__ void for_each_total(Row& row, Visit visit) {{
+template <int Phase, class Visit> __forceinline__ void for_each_total(Visit visit, auto&... rows) {{
 {visit}}}
 template <class Visit> __forceinline__ void for_each_load(const Row& row, Visit visit) {{
 {visit_loads}}}
 template <int Count> struct Epilogue {{
 {loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, auto column) {{
 {loads}  }}
-  __forceinline__ void prepare(const Row& row, AnchorValue (&anchor)[Count]) const {{
+  __forceinline__ void prepare(const Row& row, AnchorValue (&anchor)[Count], const AnchorValue (&partner)[Count] = {{}}) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
 {prepare}  }}
   }}
-  template <int Phase> __forceinline__ void accumulate(Row& row, bool counts, const AnchorValue (&anchor)[Count]) const {{
+  __forceinline__ void expose(const Row& row, AnchorValue (&anchor)[Count], const AnchorValue (&partner)[Count] = {{}}) const {{
+{results}#pragma unroll
+  for (int i = 0; i < Count; ++i) {{
+{expose}  }}
+  }}
+  template <int Phase> __forceinline__ void accumulate(Row& row, bool counts, const AnchorValue (&anchor)[Count], const AnchorValue (&partner)[Count] = {{}}) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
 {accumulate}  }}
   }}
   template <bool PerRow = false>
-  __forceinline__ void finish(const Arguments& a, const Row& row, auto column, const AnchorValue (&anchor)[Count], bool wanted = true) const {{
+  __forceinline__ void finish(const Arguments& a, const Row& row, auto column, const AnchorValue (&anchor)[Count], bool wanted = true, const AnchorValue (&partner)[Count] = {{}}) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
 {program}  }}
@@ -149,15 +203,15 @@ template <int Count> struct Epilogue {{
       fmt::arg("anchor", value_type(anchor_type)), fmt::arg("phases", totals.phases),
       fmt::arg("offsets", for_all("  Index {name} = 0;\n")), fmt::arg("totals", totals.members),
       fmt::arg("locate", for_all("    {name} = {type}::offset(a, batch, row, 0);\n")), fmt::arg("visit", totals.visit),
-      fmt::arg("loaded", for_each(region, "Load", "  typename {type}::Stored {name}[Count];\n")),
-      fmt::arg("visit_loads", for_each(region, "Load", "  visit({type}{{}}, row.{name});\n")),
-      fmt::arg("prepare", waist < 0 ? "" : print(-1) + fmt::format("    anchor[i] = v{};\n", waist)),
-      fmt::arg("loads", for_each(region, "Load", "    load_stored<{type}>(a, row.{name}, column, {name});\n")),
-      fmt::arg("results", for_each(region, "Store", "    Value<{type}> {name}[Count];\n")),
-      fmt::arg("accumulate", totals.phases > 0 ? program + totals.accumulate : ""), fmt::arg("program", program),
-      fmt::arg(
-          "stores",
-          for_each(region, "Store",
+      fmt::arg("loaded", for_loads("  typename {type}::Stored {name}[Count];\n")),
+      fmt::arg("visit_loads", for_loads("  visit({type}{{}}, row.{name});\n")), fmt::arg("prepare", replace(-1, waist)),
+      fmt::arg("expose", replace(waist, traded)), fmt::arg("reset", totals.reset),
+      fmt::arg("loads", for_loads("    load_stored<{type}>(a, row.{name}, column, {name});\n")),
+      fmt::arg("results", for_stores("    Value<{type}> {name}[Count];\n")),
+      fmt::arg("accumulate", totals.phases > 0 ? print(waist) + totals.accumulate : ""),
+      fmt::arg("program", print(traded < 0 ? waist : traded)),
+      fmt::arg("stores",
+               for_stores(
                    "    if constexpr (PerRow == {per_row}) store<{type}>(a, row.{name}, column, {name}, wanted);\n")));
 }
 

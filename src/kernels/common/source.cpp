@@ -13,7 +13,7 @@
 namespace fusible {
 namespace {
 
-constexpr int64_t kLongestRun = 8;
+constexpr int64_t kLongestRun = 16;
 
 std::string_view stored_type(DType dtype) {
   constexpr auto kNames = std::to_array<std::string_view>(
@@ -122,6 +122,8 @@ std::string Source::print(const Program& program, const std::function<std::strin
         return print(instruction.literal, instruction.dtype);
       case Opcode::kCast:
         return fmt::format("cast<{}>(v{})", stored_type(instruction.dtype), operands[0]);
+      case Opcode::kPartner:
+        return std::string("partner[i]");
       case Opcode::kRowSum:
       case Opcode::kRowMax:
         return fmt::format("row.total{}", &instruction - program.instructions().data());
@@ -136,7 +138,7 @@ std::string Source::print(const Program& program, const std::function<std::strin
   for (int i = 0; int value : program.outputs()) {
     // The store rounds too.
     const Instruction& last = program.instructions()[value];
-    if (last.opcode == Opcode::kCast && is_float(last.dtype) && last.dtype < DType::kF32 &&
+    if (value != input_zero && last.opcode == Opcode::kCast && is_float(last.dtype) && last.dtype < DType::kF32 &&
         program.dtype_of(last.operands[0]) == DType::kF32)
       value = last.operands[0];
     text += fmt::format("    {} = v{};\n", output(i++), value);
@@ -160,6 +162,10 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
   const std::vector<Axis>& axes = access.view.axes;
   std::string parameters;
   std::string offset = "0";
+  // `column` must stay linear where it can, so there the first column is part of a row's offset.
+  const bool is_linear = axes.empty() || axes.back().size() <= 1;
+  const std::string column = is_linear || access.first_column == 0 ? "i" : fmt::format("(i - {})", access.first_column);
+  if (is_linear && access.first_column != 0) offset = print(single_stride(axes.back()).value() * -access.first_column);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     parameters += fmt::format(", Index i{}", i);
     offset += " + " + print_offset(axes[i], fmt::format("i{}", i));
@@ -175,10 +181,10 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
 }};)",
                   fmt::arg("role", role), fmt::arg("number", number), fmt::arg("stored", stored_type(access.dtype)),
                   fmt::arg("slot", slot), fmt::arg("run", run.length), fmt::arg("repeats", run.repeats),
-                  fmt::arg("linear", axes.empty() || axes.back().size() <= 1), fmt::arg("constant", access.is_constant),
+                  fmt::arg("linear", is_linear), fmt::arg("constant", access.is_constant),
                   fmt::arg("wanted", access.buffer >= 0), fmt::arg("scale", access.scale),
                   fmt::arg("parameters", parameters), fmt::arg("offset", offset),
-                  fmt::arg("column", print_offset(axes.empty() ? Axis{} : axes.back(), "i"))));
+                  fmt::arg("column", print_offset(axes.empty() ? Axis{} : axes.back(), column))));
 }
 
 GeneratedKernel Source::finish(GeneratedKernel kernel) const {

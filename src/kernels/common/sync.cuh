@@ -68,13 +68,17 @@ struct Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1; fence.mbarrier_init.release.cluster;" ::"r"(address), "r"(arrivals)
                  : "memory");
   }
-  __forceinline__ void arrive() const { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory"); }
-  __forceinline__ void arrive_in_block(unsigned rank) const {
-    asm volatile(
-        "{.reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far];}" ::"r"(
-            address),
-        "r"(rank)
-        : "memory");
+  // A warp arrives once, in each of Blocks blocks of its cluster. A branch on the lane would keep the compiler from
+  // using uniform registers in the loop around it.
+  template <int Blocks = 1>
+  __forceinline__ void arrive_as_warp() const {
+#define FUSIBLE_ARRIVE(how)                                                                                          \
+  asm volatile("{.reg .pred p; .reg .b32 far; setp.lt.u32 p, %1, %2;" how "}" ::"r"(address), "r"(threadIdx.x % 32), \
+               "n"(Blocks)                                                                                           \
+               : "memory")
+    if constexpr (Blocks == 1) FUSIBLE_ARRIVE("@p mbarrier.arrive.shared.b64 _, [%0];");
+    if constexpr (Blocks > 1)
+      FUSIBLE_ARRIVE("@p mapa.shared::cluster.u32 far, %0, %1; @p mbarrier.arrive.shared::cluster.b64 _, [far];");
   }
   __forceinline__ void arrive_and_expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");

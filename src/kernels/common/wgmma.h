@@ -10,6 +10,9 @@ namespace fusible {
 /// Why `wgmma` cannot be used.
 std::optional<std::string> wgmma_refusal(const Target& target, Operand operand);
 
+/// Whether the stride of its last axis but one may be 0, which the copy engine does not take.
+bool may_repeat_rows(const Access& operand);
+
 /// Where A is. In the last case B's rows run along the columns of the result, and not along K.
 enum class FirstOperand : std::uint8_t { kShared, kRegisters, kRegistersWithTransposedB };
 

@@ -69,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
     for_each_piece([&](const Piece& piece, Index column) {
       piece.epilogue.accumulate<kPhase>(row, column < columns, piece.anchor);
     });
-    for_each_total<kPhase>(row, [&](auto& total, auto join) { total = join_lanes(total, in_block, lane, join); });
+    for_each_total<kPhase>([&](auto join, auto& total) { total = join_lanes(total, in_block, lane, join); }, row);
   });
   if (row_index != own_row) return;
   for_each_piece([&](const Piece& piece, Index column) {

@@ -13,6 +13,7 @@ namespace {
 using anchor::Chain;
 
 constexpr int kChunk = 128;
+constexpr int64_t kBlockDepth = 64;
 
 Dim inner_width(const Region& region) { return size_of(region.operands[Chain::kInnerWeights].view.axes[1]); }
 
@@ -21,14 +22,14 @@ MainLoop loop_for(const Region& region, const Tactic& tactic) {
           .operand = region.as<Chain>()->operand,
           .tile_m = 128,
           .tile_n = static_cast<int>(round_up(region.domain[2].value(), 64)),
-          .group = group_for(region, true),
+          .group = Strips(region).group(true),
           .held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), kBlockDepth)),
           .chains = true,
           .shared = tactic["pair"] != 0 ? MainLoop::Shared::kB : MainLoop::Shared::kNone};
 }
 
 Dim tile_count(const Region& region, const MainLoop& loop) {
-  return loop.sharers() * ceil_div(region.domain[1], loop.sharers() * loop.tile_m);
+  return loop.b_sharers() * ceil_div(region.domain[1], loop.b_sharers() * loop.tile_m);
 }
 
 std::string write_between(const Region& region) {
@@ -69,6 +70,11 @@ class WgmmaChain final : public Family {
     if (region.as<Chain>()->between.reduces_rows()) return "it never has a whole inner row";
     if (std::ranges::any_of(std::span(region.operands).first(Chain::kFirstLoad), may_repeat_rows))
       return "the copy engine cannot repeat a row";
+    const auto is_whole = [&](const Access& store) { return store.view.shape() == region.domain; };
+    if (!std::ranges::all_of(region.stores, is_whole) || Strips(region).refusal() ||
+        !Strips(region).suit(loop_for(region, {"", {{"pair", 1}}})))
+      return "its tile does not suit the epilogue";
+    if (!is_half(region.operands[0].dtype)) return "it takes 16-bit operands";
     return wgmma_refusal(target, region.as<Chain>()->operand);
   }
 
@@ -99,7 +105,7 @@ class WgmmaChain final : public Family {
     source.add(write_wgmma(loop.tile_n, loop.operand, FirstOperand::kRegisters));
     source.define("kChunks", inner_width(region).value() / kChunk);
     source.add(write_between(region));
-    define_strip(source, region, loop);
+    Strips(region).define(source, loop);
     source.include("product/chain.cuh");
     return source.finish(
         {.threads = loop.threads(),
@@ -107,7 +113,7 @@ class WgmmaChain final : public Family {
          .shared_bytes = loop.shared_bytes(target),
          .cluster = loop.cluster(),
          .maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.b_box(), loop.group),
-                  map_operand(region, Chain::kInnerWeights, kChunk / loop.sharers())},
+                  map_operand(region, Chain::kInnerWeights, kChunk / loop.b_sharers())},
          .counted = {region.domain[1]}});
   }
 };

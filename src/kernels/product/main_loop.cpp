@@ -13,6 +13,14 @@ constexpr int kBarrierBytes = 256;
 
 }  // namespace
 
+int MainLoop::spare_bytes() const {
+  constexpr int kSlots = 16, kSlotBytes = 8 * 8;
+  if (splits * row_blocks == 1) return 0;
+  return kBarrierBytes + (splits > 1 ? (splits - 1) * tile_m / splits * tile_n * 4 : kSlots * row_blocks * kSlotBytes);
+}
+
+int64_t MainLoop::block_depth() const { return kStageRowBytes / static_cast<int64_t>(size_of(storage_of(operand))); }
+
 int MainLoop::stages(const Target& target) const {
   const int free_bytes =
       target.shared_bytes - (uses_wgmma ? kBarrierBytes + spare_bytes() : 0) - held_rows() * kStageRowBytes;
@@ -45,13 +53,19 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kSplits", splits);
   source.define("kChains", chains ? 1 : 0);
   source.define("kHeldBlocks", held_blocks);
-  source.define("kShared", static_cast<int>(shared));
+  source.define("kStageRows", streamed_rows());
+  source.define("kHeldRows", held_block_rows());
+  source.define("kASharers", a_sharers());
+  source.define("kBSharers", b_sharers());
+  source.define("kRowBlocks", row_blocks);
+  source.define("kColumnWarps", column_warps);
   source.include("product/tile.cuh");
-  if (uses_wgmma) {
-    source.include("common/wgmma.cuh");
-    source.add(write_wgmma(tile_n, operand, FirstOperand::kShared));
-  }
-  source.include(uses_wgmma ? "product/wgmma_loop.cuh" : "product/mma_loop.cuh");
+  if (!uses_wgmma) return source.include("product/mma_loop.cuh");
+  source.include("common/pipeline.cuh");
+  source.include("common/wgmma.cuh");
+  source.add(write_wgmma(tile_n, operand, FirstOperand::kShared));
+  source.include("product/wgmma_loop.cuh");
+  source.include("product/cluster_sums.cuh");
 }
 
 }  // namespace fusible

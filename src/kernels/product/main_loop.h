@@ -1,6 +1,8 @@
 // The host's side of the two main loops, which products and streamed recurrences share.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/common/source.h"
 #include "kernels/common/wgmma.h"
 
@@ -16,27 +18,35 @@ struct MainLoop {
   int group = 8;
   /// How many blocks of a cluster share out K. For `wgmma`.
   int splits = 1;
+  /// How many blocks of a cluster share out the rows of a row program. For `wgmma`.
+  int row_blocks = 1;
+  /// How many warps share out the tile's columns. `mma.sync` is faster with two.
+  int column_warps = uses_wgmma ? 1 : 2;
   /// Whether two warpgroups take turns at tiles of 64 rows. For `wgmma`.
   bool takes_turns = false;
   /// Stages' worth of B that stay in shared memory; see tile.cuh. It needs `takes_turns`, or `chains`.
   int held_blocks = 0;
   /// Whether the held blocks are A's, and the stages take the two Bs of a chain.
   bool chains = false;
-  /// The operand that the two blocks of a cluster have in common. For `wgmma`.
+  /// The operand that a cluster loads together: for a pair of blocks, or A for all row blocks. For `wgmma`.
   enum class Shared : std::uint8_t { kNone, kA, kB } shared = Shared::kNone;
 
   int summing_warps() const { return uses_wgmma && !takes_turns ? tile_m / 16 : 8; }
   int threads() const { return 32 * summing_warps() + (uses_wgmma ? 128 : 0); }
-  int sharers() const { return shared == Shared::kNone ? 1 : 2; }
-  int cluster() const { return sharers() * splits; }
-  /// For the sums that the other splits send.
-  int spare_bytes() const { return (splits - 1) * tile_m / splits * tile_n * 4; }
+  int a_sharers() const { return shared == Shared::kA ? std::max(row_blocks, 2) : 1; }
+  int b_sharers() const { return shared == Shared::kB ? 2 : 1; }
+  int cluster() const { return std::max(a_sharers(), row_blocks) * b_sharers() * splits; }
+  /// For what the other blocks of the cluster send; see cluster_sums.cuh.
+  int spare_bytes() const;
   /// The rows that one copy takes.
-  int a_box() const { return shared == Shared::kA ? tile_m / 2 : tile_m; }
-  int b_box() const { return tile_n / parts / (shared == Shared::kB ? 2 : 1); }
+  int a_box() const { return tile_m / a_sharers(); }
+  int b_box() const { return tile_n / parts / b_sharers(); }
+  /// Along K, in one stage.
+  int64_t block_depth() const;
   /// That pass through the stages.
   int streamed_rows() const { return chains ? 256 : tile_m + (held_blocks > 0 ? 0 : tile_n); }
-  int held_rows() const { return held_blocks * (chains ? tile_m : tile_n); }
+  int held_block_rows() const { return chains ? tile_m : tile_n; }
+  int held_rows() const { return held_blocks * held_block_rows(); }
   /// As many as fit, and as help. A tile needs at least 2.
   int stages(const Target& target) const;
   int shared_bytes(const Target& target) const;

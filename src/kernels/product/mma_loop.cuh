@@ -1,13 +1,15 @@
-// The main loop on `cp.async` and `mma.sync`, for sm_80 and later. Eight warps, four by two, all load and multiply.
+// The main loop on `cp.async` and `mma.sync`, for sm_80 and later. Eight warps, kColumnWarps abreast, all load and
+// multiply.
 
 constexpr int kThreads = 256;
 constexpr int kSumWarps = 8;
-constexpr int kRowTiles = kTileM / 4 / 16;
-constexpr int kPartTiles = kPartRows / 2 / 8;
+constexpr int kRowWarps = kSumWarps / kColumnWarps;
+constexpr int kRowTiles = kTileM / kRowWarps / 16;
+constexpr int kPartTiles = kPartRows / kColumnWarps / 8;
 using Sums = float[kRowTiles][kParts * kPartTiles][4];
 
-__forceinline__ int first_row() { return threadIdx.x / 32 % 4 * (kTileM / 4); }
-__forceinline__ int first_column() { return threadIdx.x / 128 * (kPartRows / 2); }
+__forceinline__ int first_row() { return threadIdx.x / 32 % kRowWarps * (16 * kRowTiles); }
+__forceinline__ int first_column() { return threadIdx.x / 32 / kRowWarps % kColumnWarps * (8 * kPartTiles); }
 
 // Odd rows swap their two chunks, so that neighbouring rows are read from different banks.
 __forceinline__ int stage_offset(int row, int byte) { return row * kStageRowBytes + (byte ^ (row % 2 * kChunkBytes)); }
@@ -78,6 +80,8 @@ struct Worker {
 };
 
 __forceinline__ bool join_splits(Sums&) { return true; }
+template <class... Any>
+void join_row_blocks(Any...);
 __forceinline__ void sync_sum_warps() { __syncthreads(); }
 
 __forceinline__ void prepare_pipeline(const TensorMaps&) {}

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/families.h"
 #include "kernels/product/parts.h"
@@ -22,44 +23,39 @@ class GeneratedProduct final : public Family {
   explicit GeneratedProduct(bool uses_wgmma) : uses_wgmma_(uses_wgmma) {}
 
   std::string_view name() const override { return uses_wgmma_ ? "wgmma" : "mma"; }
-  bool serves(const Region& region) const override { return region.as<anchor::Product>() != nullptr; }
+  bool serves(const Region& region) const override {
+    return region.as<anchor::Product>() != nullptr && !region.as<anchor::Product>()->is_for_library;
+  }
 
   std::optional<std::string> refusal(const Region& region, const Target& target) const override {
-    const Dim& columns = region.domain[2];
-    if (region.program.reduces_rows() && !(uses_wgmma_ && columns.is_constant() && columns.value() <= kWidestTile)) {
-      return "a row program needs whole rows in one warp";
+    const Strips strips(region);
+    const Operand operand = region.as<anchor::Product>()->operand;
+    if (auto reason = strips.refusal()) return reason;
+    if (operand == Operand::kFp8 && !target.has_fp8()) return "FP8 needs sm_89";
+    if (tiles_for(region, strips).empty()) {
+      return uses_wgmma_ ? "no tile has all the columns that depend on each other; a whole row may have 2048"
+                         : "no tile has all the columns that depend on each other; a whole row may have 256";
     }
     if (!uses_wgmma_) return std::nullopt;
     if (std::ranges::any_of(region.operands, may_repeat_rows)) return "the copy engine cannot repeat a row";
-    return wgmma_refusal(target, region.as<anchor::Product>()->operand);
+    return wgmma_refusal(target, operand);
   }
 
   std::vector<Tactic::Settings> candidates(const Problem& problem) const override {
     const Region& region = problem.region;
     // Where `wgmma` can run, it is the faster at every size.
     if (!uses_wgmma_ && !families::wgmma_product().refusal(region, problem.target)) return {};
+    const Strips strips(region);
+    const std::vector<Tactic::Settings> tiles = tiles_for(region, strips);
     std::vector<Tactic::Settings> all;
-    for (const int m : {128, 64}) {
-      for (const int n : {256, 192, 160, 128, 64, 32}) {
-        if (region.program.reduces_rows() && n < region.domain[2].value()) continue;
-        const bool exists = uses_wgmma_ || n == 128 || n == 64;
-        const bool wastes = (m > 64 && problem.count(region.domain[1]) <= m / 2) ||
-                            (n > 64 && problem.count(region.domain[2]) <= n / 2);
-        if (exists && !wastes) all.push_back({{"m", m}, {"n", n}});
-        if (m == 64 && !wastes && can_hold(problem, n)) all.push_back({{"m", m}, {"n", n}, {"hold", 1}});
-        // Pairs of blocks that share B pay only where L2 is busy.
-        const bool is_large =
-            uses_wgmma_ && n >= 128 && problem.count(depth_of(region)) >= 4 * kBlockDepth &&
-            problem.count(tile_count(region, {.tile_m = m, .tile_n = n})) > problem.target.multiprocessors / 2;
-        if (is_large && !wastes && n % 64 == 0) all.push_back({{"m", m}, {"n", n}, {"pair", 1}});
-        for (const int splits : {2, 4}) {
-          const bool leaves_room =
-              splits * problem.count(tile_count(region, {.tile_m = m, .tile_n = n})) <= problem.target.multiprocessors;
-          const bool is_deep = problem.count(depth_of(region)) >= 3 * kBlockDepth * splits;
-          if (uses_wgmma_ && n <= 128 && leaves_room && is_deep && !wastes)
-            all.push_back({{"m", m}, {"n", n}, {"split", splits}});
-        }
-      }
+    for (const Tactic::Settings& tile : tiles) {
+      const int m = tile.at("m");
+      const int n = tile.at("n");
+      const bool wastes =
+          (m > 64 && problem.count(region.domain[1]) <= m / 2) || (n > 64 && problem.count(region.domain[2]) <= n / 2);
+      if (wastes && !(all.empty() && &tile == &tiles.back())) continue;
+      all.push_back(tile);
+      if (uses_wgmma_) add_variations(problem, strips, tile, all);
     }
     return all;
   }
@@ -69,16 +65,18 @@ class GeneratedProduct final : public Family {
     constexpr double kStoredBytesPerClock = 50;
     constexpr double kStageClocks = 280;  // However small the stage.
     const Target& target = problem.target;
-    const MainLoop loop = loop_for(problem.region, tactic);
+    const Strips strips(problem.region);
+    const MainLoop loop = loop_for(problem.region, strips, tactic.settings);
     const double tiles = problem.at(tile_count(problem.region, loop));
     const double stored_bytes =
-        1.0 * loop.tile_m * loop.tile_n * static_cast<double>(size_of(problem.region.stores[0].dtype));
+        1.0 * loop.tile_m * loop.tile_n / loop.parts * static_cast<double>(size_of(problem.region.stores[0].dtype));
     const double blocks = std::max(problem.at(block_count(problem.region, loop, target)), 1.0);
     const double resident = std::min<double>(blocks, target.multiprocessors);
     const double depth = problem.at(depth_of(problem.region)) / loop.splits;
-    const double multiply = std::max(loop.predict_clocks(target, depth, resident), kStageClocks * depth / kBlockDepth);
-    const double arithmetic = loop.tile_m * loop.tile_n * count_instructions(problem.region.program) / 128;
-    const double joining = loop.splits > 1 ? 400 + loop.spare_bytes() / 14.0 : 0;
+    const double multiply = std::max(loop.predict_clocks(target, depth, resident),
+                                     kStageClocks * depth / static_cast<double>(loop.block_depth()));
+    const double arithmetic = loop.tile_m * loop.tile_n * strips.count_instructions() / 128;
+    const double joining = loop.splits * loop.row_blocks > 1 ? 400 + loop.spare_bytes() / 14.0 : 0;
     const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +
                           joining + (uses_wgmma_ ? 300 : 1200);
     const double rounds = std::ceil(tiles * loop.splits / resident);
@@ -90,14 +88,15 @@ class GeneratedProduct final : public Family {
   }
 
   Kernel build(const Region& region, const Target& target, const Tactic& tactic) const override {
-    const MainLoop loop = loop_for(region, tactic);
+    const Strips strips(region);
+    const MainLoop loop = loop_for(region, strips, tactic.settings);
     Source source(region, target);
     source.define_operand(loop.operand);
     source.define("kPrefetchedBytes", prefetched_bytes(region.operands[1], target));
     source.define_size("batch_count", region.domain[0]);
     source.define_size("depth", depth_of(region));
     loop.define(source, target);
-    define_strip(source, region, loop);
+    strips.define(source, loop);
     source.include("product/product.cuh");
     GeneratedKernel kernel{
         .threads = loop.threads(),
@@ -106,46 +105,90 @@ class GeneratedProduct final : public Family {
         .cluster = loop.cluster(),
         .counted = {region.domain[1], region.domain[2], 4 * depth_of(region), tile_count(region, loop)}};
     if (uses_wgmma_)
-      kernel.maps = {map_operand(region, 0, loop.tile_m), map_operand(region, 1, loop.b_box(), loop.group)};
+      kernel.maps = {map_operand(region, 0, loop.a_box()), map_operand(region, 1, loop.b_box(), loop.group)};
     return source.finish(std::move(kernel));
   }
 
  private:
-  MainLoop loop_for(const Region& region, const Tactic& tactic) const {
+  MainLoop loop_for(const Region& region, const Strips& strips, const Tactic::Settings& settings) const {
     MainLoop loop{.uses_wgmma = uses_wgmma_,
                   .operand = region.as<anchor::Product>()->operand,
-                  .tile_m = tactic["m"],
-                  .tile_n = tactic["n"]};
-    if (tactic.settings.contains("hold"))
-      loop.held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), kBlockDepth));
-    if (tactic.settings.contains("pair")) loop.shared = MainLoop::Shared::kB;
-    loop.takes_turns = loop.held_blocks > 0 || (loop.tile_m == 64 && loop.sharers() > 1);
-    if (tactic.settings.contains("split")) loop.splits = tactic["split"];
-    loop.group = group_for(region, uses_wgmma_);
+                  .tile_m = settings.at("m"),
+                  .tile_n = settings.at("n"),
+                  .parts = strips.parts(),
+                  .group = strips.group(uses_wgmma_),
+                  .row_blocks = strips.row_blocks(settings.at("n"))};
+    if (settings.contains("stack")) loop.column_warps = 1;
+    if (settings.contains("hold"))
+      loop.held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), loop.block_depth()));
+    if (settings.contains("pair")) loop.shared = MainLoop::Shared::kB;
+    if (settings.contains("share")) loop.shared = MainLoop::Shared::kA;
+    if (settings.contains("split")) loop.splits = settings.at("split");
+    loop.takes_turns = loop.held_blocks > 0 || (loop.tile_m == 64 && loop.b_sharers() > 1);
+    loop.group = std::gcd(loop.group, loop.b_box() / loop.column_warps);
     return loop;
   }
 
-  bool can_hold(const Problem& problem, int tile_n) const {
-    constexpr int kMostBlocks = 14, kLeastStages = 4;
+  // Those that suit the epilogue, the smallest last.
+  std::vector<Tactic::Settings> tiles_for(const Region& region, const Strips& strips) const {
+    std::vector<Tactic::Settings> tiles;
+    const auto offer = [&](const Tactic::Settings& tile) {
+      if (strips.suit(loop_for(region, strips, tile))) tiles.push_back(tile);
+    };
+    for (const int m : {128, 64}) {
+      for (const int n : {256, 192, 160, 128, 64, 32}) {
+        if (uses_wgmma_ || n == 128 || n == 64) offer({{"m", m}, {"n", n}});
+      }
+    }
+    // Warps that are stacked have wider rows, and each reads all of B.
+    for (const int n : {128, 160, 192, 256}) {
+      if (!uses_wgmma_ && tiles.empty()) offer({{"m", 128}, {"n", n}, {"stack", 1}});
+    }
+    return tiles;
+  }
+
+  void add_variations(const Problem& problem, const Strips& strips, const Tactic::Settings& tile,
+                      std::vector<Tactic::Settings>& all) const {
+    constexpr int kMostHeldBlocks = 14, kLeastStages = 4;
     const Region& region = problem.region;
-    const Dim depth = depth_of(region);
+    const Target& target = problem.target;
+    const MainLoop plain = loop_for(region, strips, tile);
+    const auto offer = [&](const char* name, int value, int least_stages = 2) {
+      Tactic::Settings settings = tile;
+      settings[name] = value;
+      const MainLoop loop = loop_for(region, strips, settings);
+      if (strips.suit(loop) && loop.stages(target) >= least_stages) all.push_back(settings);
+    };
+    const int64_t tiles = problem.count(tile_count(region, plain));
+    const int64_t blocks = problem.count(depth_of(region)) / plain.block_depth();
     // With one tile for each block nothing is saved, and few blocks would have to fetch all the weights.
-    const bool reuses =
-        problem.count(tile_count(region, {.tile_m = 64, .tile_n = tile_n})) > problem.target.multiprocessors;
-    return uses_wgmma_ && reuses && region.domain[0] == 1 && depth.is_constant() && depth != 0 &&
-           depth.value() <= kMostBlocks * kBlockDepth && region.domain[2].is_constant() && region.domain[2] != 0 &&
-           ceil_div(region.domain[2].value(), tile_n) <= problem.target.multiprocessors &&
-           loop_for(region, {"", {{"m", 64}, {"n", tile_n}, {"hold", 1}}}).stages(problem.target) >= kLeastStages;
+    const Dim across = ceil_div(region.domain[2], plain.tile_n);
+    const bool is_static = region.domain[0] == 1 && across.is_constant() && depth_of(region).is_constant();
+    if (plain.tile_m == 64 && tiles > target.multiprocessors && is_static && across.value() <= target.multiprocessors &&
+        depth_of(region) != 0 && depth_of(region).value() <= kMostHeldBlocks * plain.block_depth())
+      offer("hold", 1, kLeastStages);
+    // Loading together pays only where L2 is busy.
+    const bool is_large = plain.tile_n >= 128 && blocks >= 4 && tiles > target.multiprocessors / 2;
+    if (plain.row_blocks > 1) {
+      if (is_large && plain.tile_m % (8 * plain.row_blocks) == 0) offer("share", 1);
+      return;
+    }
+    if (is_large && plain.tile_n % 64 == 0) offer("pair", 1);
+    for (const int splits : {2, 4}) {
+      if (plain.tile_n <= 128 && splits * tiles <= target.multiprocessors && blocks >= int64_t{3} * splits)
+        offer("split", splits);
+    }
   }
 
   static Dim block_count(const Region& region, const MainLoop& loop, const Target& target) {
     if (!loop.uses_wgmma || loop.splits > 1) return loop.splits * tile_count(region, loop);
-    const int64_t multiple = loop.held_blocks > 0 ? ceil_div(region.domain[2].value(), loop.tile_n) : loop.cluster();
-    return min(tile_count(region, loop), target.multiprocessors / multiple * multiple);
+    const int64_t most = target.clusters_at_once(loop.cluster()) * loop.cluster();
+    const int64_t multiple = loop.held_blocks > 0 ? ceil_div(region.domain[2].value(), loop.tile_n) : 1;
+    return min(tile_count(region, loop), most / multiple * multiple);
   }
 
   static Dim tile_count(const Region& region, const MainLoop& loop) {
-    return region.domain[0] * loop.sharers() * ceil_div(region.domain[1], loop.sharers() * loop.tile_m) *
+    return region.domain[0] * loop.b_sharers() * ceil_div(region.domain[1], loop.b_sharers() * loop.tile_m) *
            ceil_div(region.domain[2], loop.tile_n);
   }
 

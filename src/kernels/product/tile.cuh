@@ -1,26 +1,25 @@
-// What the two main loops have in common. Needs kTileM, kTileN, kParts, kStages, kHeldBlocks, kTakesTurns, kShared,
-// kSplits, kChains and kGroup.
+// What the two main loops have in common. Needs the constants of `MainLoop::define`.
 //
 // A main loop multiplies kTileM rows of A by kTileN rows of B. Those of B come in kParts equal parts from different
 // places, such as the gates of a recurrence, and each warp gets the same columns of every part. It defines:
 //   kThreads, kSumWarps, kRowTiles, kPartTiles, Sums
 //   first_row(), first_column()   of this warp, in the tile and in a part
 //   prepare_pipeline(maps)        called by all threads; it touches no tensor
-//   sync_sum_warps(), join_splits(sums)
+//   sync_sum_warps(), join_splits(sums), join_row_blocks(exchange, join, first, second)
 //   run_roles(body)               calls body(role). A role has kLoads, kSums, takes_tile(depth), and
 //                                 multiply(sums, a, b, first_k, depth)
 
 constexpr int kPartRows = kTileN / kParts;
 // Of each row, along K.
 constexpr int kStageRowBytes = 128;
+constexpr int kBlockDepth = kStageRowBytes / kOperandBytes;
+constexpr int kStageBytes = kStageRows * kStageRowBytes, kHeldBlockBytes = kHeldRows * kStageRowBytes;
 // A shallow product may keep its rows of B, all kHeldBlocks stages' worth, for all of a block's tiles. That takes most
-// of the load off L2.
+// of the load off L2. A chain holds A; see chain.cuh.
 constexpr bool kHoldsB = kHeldBlocks > 0 && !kChains;
-// A chain holds A, and has stages of its own kind; see chain.cuh.
-constexpr int kStageBytes = (kChains ? 256 : kTileM + (kHoldsB ? 0 : kTileN)) * kStageRowBytes;
 
-// The two blocks of a cluster may have the same rows of one operand. Each then loads half of them, for both.
-constexpr bool kSharesA = kShared == 1, kSharesB = kShared == 2;
+// The blocks of a cluster may have the same rows of one operand. Each then loads a share of them, for all.
+constexpr bool kSharesA = kASharers > 1, kSharesB = kBSharers > 1;
 
 // Of every 8 columns of sums, a lane has 2. The rows of B are loaded in such an order that those of each kGroup
 // columns lie side by side in the result.

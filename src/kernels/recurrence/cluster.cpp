@@ -49,12 +49,6 @@ struct Shaping {
   int64_t shared_bytes = 0;
 };
 
-// A cluster stays within one of the chip's groups of at most 18 multiprocessors, so large ones leave some idle.
-int clusters_at_once(const Target& target, int cluster) {
-  constexpr int kGroup = 18;
-  return target.multiprocessors / kGroup * (kGroup / cluster) + target.multiprocessors % kGroup / cluster;
-}
-
 Dim cluster_count(const Layer& layer, int sequences) { return layer.directions * ceil_div(layer.batch, sequences); }
 
 class ClusterRecurrence final : public RecurrentFamily {
@@ -79,7 +73,7 @@ class ClusterRecurrence final : public RecurrentFamily {
         const bool has_idle_block = (cluster - 1) * shaping.warps * 8 >= layer.hidden;
         if (!shaping.fits(problem.target) || has_idle_block) continue;
         if (sequences > 4 && problem.count(layer.batch) <= sequences / 2) continue;
-        const bool alone = problem.count(cluster_count(layer, sequences)) <= clusters_at_once(problem.target, cluster);
+        const bool alone = problem.count(cluster_count(layer, sequences)) <= problem.target.clusters_at_once(cluster);
         Tactic::Settings settings{{"cluster", cluster}, {"sequences", sequences}, {"alone", alone ? 1 : 0}};
         all.push_back(settings);
         settings["stagger"] = 1;
@@ -96,7 +90,7 @@ class ClusterRecurrence final : public RecurrentFamily {
     const Layer layer(problem.region);
     const Shaping s(layer, tactic["cluster"], tactic["sequences"]);
     const double crowd =
-        std::ceil(problem.at(cluster_count(layer, tactic["sequences"])) / clusters_at_once(target, s.cluster));
+        std::ceil(problem.at(cluster_count(layer, tactic["sequences"])) / target.clusters_at_once(s.cluster));
     const double room = std::min<int64_t>(2048 / (s.warps * s.registers), target.shared_bytes / s.shared_bytes);
     const double together = tactic["alone"] != 0 ? 1 : std::clamp(room, 1.0, std::max(crowd, 1.0));
 

@@ -23,6 +23,7 @@ const std::vector<ModelSpec> kForEveryTarget = {
     {"lstm2048", LayerSpec{.hidden = 2048, .batch = 512, .steps = 20}},
     {"rows", RowsSpec{4096, 768, DType::kF16}},
     {"attention", AttentionSpec{512, 512, 64, 64, DType::kF16, true, true}},
+    {"heads", HeadsSpec{4096, 24, 128, 1, DType::kBF16}},
     {"gather", GatherSpec{256, 64}},
 };
 
@@ -44,9 +45,14 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"product_split", ProductSpec{.m = 128, .n = 768, .k = 3072, .dtype = DType::kF16}},
     {"product_norm", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true}},
     {"product_float_norm", ProductSpec{.m = 100000, .n = 256, .k = 1024, .has_norm = true}},
+    {"product_wide_norm", ProductSpec{.m = 4096, .n = 768, .k = 3072, .dtype = DType::kF16, .has_norm = true}},
+    {"product_gated", ProductSpec{.m = 4096, .n = 8192, .k = 1024, .dtype = DType::kF16, .is_gated = true}},
+    {"heads_halves", HeadsSpec{4096, 16, 64, 32}},
+    {"heads_short", HeadsSpec{.rows = 4096, .heads = 64, .size = 16, .has_peaks = true}},
     {"chain", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true, .inner = 1024}},
     {"chain_float", ProductSpec{.m = 100000, .n = 256, .k = 256, .has_norm = true, .inner = 1024}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
+    {"attention_128", AttentionSpec{4096, 4096, 128, 128, DType::kBF16}},
     {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
     {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},
 };
@@ -74,6 +80,10 @@ TEST_P(CompileTest, KernelsCompileWithoutSpillsOrSerialisedWgmma) {
   for (auto& [tactic, compilation] : compilations) {
     const std::string log = compilation.get().log;
     EXPECT_THAT(log, HasSubstr(" 0 bytes spill stores")) << tactic;
+    // Only the exact sine and cosine have a use for local memory.
+    if (!std::holds_alternative<OpcodesSpec>(spec.shape)) {
+      EXPECT_THAT(log, HasSubstr(" 0 bytes stack frame")) << tactic;
+    }
     EXPECT_THAT(log, Not(ContainsRegex("C75[0-9][0-9]|warning"))) << tactic;
   }
 }

@@ -67,6 +67,11 @@ void ModelTest::add(const ProductSpec& spec) {
                                  : constant(random(spec.dtype, {depth, spec.n}));
   const Value sums = b_->matmul(a, b, spec.dtype);
   if (!spec.has_epilogue) return output(sums);
+  if (spec.is_gated) {
+    const Value biased = b_->map({sums, constant(random(spec.dtype, {spec.n}))}, [](auto in) { return in[0] + in[1]; });
+    return output(
+        b_->map(b_->split(biased, 2, {spec.n / 2, spec.n / 2}), [](auto in) { return sigmoid(in[0]) * in[1]; }));
+  }
   const Value residual = input(random(spec.dtype, {spec.batch, spec.m, spec.n}), {spec.batch, rows, spec.n});
   const Value result = b_->map({sums, constant(random(spec.dtype, {spec.n})), residual},
                                [](auto in) { return formulas::relu(in[0] + in[1]) + in[2]; });
@@ -75,6 +80,36 @@ void ModelTest::add(const ProductSpec& spec) {
     const Expr centred = in[0].widen() - row_mean(in[0].widen());
     return (centred / sqrt(row_mean(centred * centred) + 1e-5) * in[1].widen()).cast(spec.dtype);
   }));
+}
+
+void ModelTest::add(const HeadsSpec& spec) {
+  constexpr int64_t kDepth = 300;
+  const Dim rows = Dim::symbol(0);
+  const int64_t width = spec.heads * spec.size;
+  const Value x = input(random(spec.dtype, {spec.rows, kDepth}), {rows, kDepth});
+  const Value angles = input(random(spec.dtype, {spec.rows, 1, spec.size}), {rows, 1, spec.size});
+  const Value sums = b_->matmul(x, constant(random(spec.dtype, {kDepth, 3 * width}, 0.1)), spec.dtype);
+  const Value biased =
+      b_->map({sums, constant(random(spec.dtype, {3 * width}))}, [](auto in) { return in[0] + in[1]; });
+  const std::vector<Value> parts = b_->split(biased, 1, {width, width, width});
+  for (const Value part : std::span(parts).first(2)) {
+    Value heads = b_->reshape(part, {rows, spec.heads, spec.size});
+    if (spec.has_peaks)
+      output(b_->reduce({heads}, {2}, false, [&](auto in) { return row_max(in[0].widen()).cast(spec.dtype); }));
+    if (spec.has_norm) {
+      heads = b_->map_rows({heads, constant(random(spec.dtype, {spec.size}))}, {2}, [&](auto in) {
+        const Expr wide = in[0].widen();
+        return (wide / sqrt(row_mean(wide * wide) + 1e-5) * in[1].widen()).cast(spec.dtype);
+      });
+    }
+    if (spec.distance > 0) {
+      const Value runs = b_->reshape(heads, {rows, spec.heads, spec.size / 2 / spec.distance, 2, spec.distance});
+      const Value partners = b_->reshape(b_->slice(runs, 3, 1, 2, -1), b_->shape(heads));
+      heads = b_->map({heads, partners, angles}, [](auto in) { return in[0] + in[1] * in[2]; });
+    }
+    output(b_->transpose(heads, {1, 0, 2}));
+  }
+  output(b_->matmul(parts[2], constant(random(spec.dtype, {width, 24})), spec.dtype));
 }
 
 void ModelTest::add(const GatherSpec& spec) {
@@ -112,7 +147,7 @@ void ModelTest::add(const AttentionSpec& spec) {
   std::vector inputs{heads(spec.queries, queries, kHeads, spec.depth), heads(spec.keys, keys, kHeads / 2, spec.depth),
                      heads(spec.keys, keys, kHeads / 2, spec.values)};
   Program program;
-  Expr score = Expr(program, program.input(0, DType::kF32)) * (4 / std::sqrt(static_cast<double>(spec.depth)));
+  Expr score = Expr(program, program.input(0, DType::kF32)) * (spec.gain / std::sqrt(static_cast<double>(spec.depth)));
   if (spec.has_mask) {
     std::vector<Scalar> seen;
     for (int64_t i = 0; i < kBatch * spec.keys; ++i) seen.emplace_back(int64_t{i >= spec.keys && i % 7 != 0 ? 1 : 0});

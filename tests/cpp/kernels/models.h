@@ -22,6 +22,18 @@ struct ProductSpec {
   bool has_epilogue = true, has_norm = false;
   /// If set, another product of this width and a tanh come first.
   int64_t inner = 0;
+  /// Whether the first half of the result gates the second.
+  bool is_gated = false;
+};
+
+/// One product for Q, K and V. The heads of Q and K get a norm, and then trade runs of `distance` columns as in a
+/// rotary embedding. Another product reads V.
+struct HeadsSpec {
+  int64_t rows = 0, heads = 0, size = 0, distance = 0;
+  DType dtype = DType::kF16;
+  bool has_norm = true;
+  /// Whether each head's peak is an output too, as a block's scale would be.
+  bool has_peaks = false;
 };
 
 struct GatherSpec {
@@ -40,6 +52,8 @@ struct AttentionSpec {
   int64_t queries = 0, keys = 0, depth = 0, values = 0;
   DType dtype = DType::kF16;
   bool is_causal = false, has_mask = false;
+  /// About three times the scores' deviation.
+  double gain = 4;
 };
 
 /// One program with every opcode that the type has, and a cast to every type.
@@ -49,7 +63,7 @@ struct OpcodesSpec {
 
 struct ModelSpec {
   std::string name;
-  std::variant<LayerSpec, ProductSpec, GatherSpec, RowsSpec, AttentionSpec, OpcodesSpec> shape;
+  std::variant<LayerSpec, ProductSpec, HeadsSpec, GatherSpec, RowsSpec, AttentionSpec, OpcodesSpec> shape;
   Precision precision = Precision::kAuto;
 
   friend std::ostream& operator<<(std::ostream& out, const ModelSpec& spec) { return out << spec.name; }
@@ -67,6 +81,7 @@ class ModelTest : public cpu::GraphTest {
  private:
   void add(const LayerSpec& spec);
   void add(const ProductSpec& spec);
+  void add(const HeadsSpec& spec);
   void add(const GatherSpec& spec);
   void add(const RowsSpec& spec);
   void add(const AttentionSpec& spec);
