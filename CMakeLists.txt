@@ -45,7 +45,7 @@ list(FILTER core_sources EXCLUDE REGEX "/src/cuda/plugin/")
 add_library(fusible_core STATIC ${core_sources})
 target_link_libraries(fusible_core PUBLIC fusible_base ${CMAKE_DL_LIBS})
 include(cmake/cpu.cmake)
-include(cmake/kernels.cmake)
+include(cmake/embed.cmake)
 include(cmake/cuda.cmake)
 
 include(cmake/product.cmake)

@@ -1,6 +1,7 @@
 // The public C++ interface.
 #pragma once
 
+#include "fusible/compare.h"
 #include "fusible/definition.h"
 #include "fusible/engine.h"
 #include "fusible/error.h"
@@ -9,3 +10,4 @@
 #include "fusible/report.h"
 #include "fusible/tensor.h"
 #include "fusible/timing.h"
+#include "fusible/verify.h"

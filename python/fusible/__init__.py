@@ -2,7 +2,22 @@
 
 from fusible._core import Error, __version__
 from fusible._engine import Engine, TensorInfo, compile, explain, load, reference
-from fusible._report import Plan
-from fusible._report_tools import profile
+from fusible._report import Comparison, Plan, Verification
+from fusible._report_tools import compare, profile, verify
 
-__all__ = ["Engine", "Error", "Plan", "TensorInfo", "__version__", "compile", "explain", "load", "profile", "reference"]
+__all__ = [
+    "Comparison",
+    "Engine",
+    "Error",
+    "Plan",
+    "TensorInfo",
+    "Verification",
+    "__version__",
+    "compare",
+    "compile",
+    "explain",
+    "load",
+    "profile",
+    "reference",
+    "verify",
+]

@@ -1,7 +1,7 @@
 """Engines, their plans, and the functions that make them."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -62,12 +62,16 @@ class Engine:
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Takes the inputs in the model's order, or by name. Gives one output alone, and several as a tuple."""
-        if named:
-            if named.keys() != set(self._input_names[len(inputs) :]):
-                raise Error(f"the model takes the inputs {list(self._input_names)}, but the call names {list(named)}")
-            inputs += tuple(named[name] for name in self._input_names[len(inputs) :])
-        outputs = self._run(inputs)
+        outputs = self._run(self._arrange(inputs, named) if named else inputs)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _arrange(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """A call's arguments, as the model's inputs in order."""
+        rest = self._input_names[len(inputs) :]
+        if named.keys() != set(rest) or len(inputs) > len(self._input_names):
+            given = f"{len(inputs)} in order and names {list(named)}"
+            raise Error(f"the model takes the inputs {list(self._input_names)}, but the call has {given}")
+        return (*inputs, *(named[name] for name in rest))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Takes and gives arrays by name."""

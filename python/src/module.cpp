@@ -160,8 +160,13 @@ void bind_engine(nb::module_& module) {
            [](Self& self, const NamedShapes& shapes) {
              return without_gil(*self.warnings, [&] { return self.engine.plan(shapes); });
            })
-      .def("random_inputs",
-           [](const Self& self, const NamedShapes& shapes) { return random_inputs(self.engine, shapes); })
+      .def("random_inputs", [](const Self& self) { return random_inputs(self.engine); })
+      .def(
+          "verify",
+          [](Self& self, const NamedTensors& inputs, std::optional<double> tolerance) {
+            return without_gil(*self.warnings, [&] { return verify(self.engine, inputs, tolerance); });
+          },
+          nb::arg("inputs"), nb::arg("tolerance").none())
       .def("profile",
            [](Self& self, const NamedTensors& inputs, double seconds) {
              return without_gil(*self.warnings,
@@ -188,6 +193,16 @@ void bind(nb::module_& module) {
     const Options& options = settings.options;
     return without_gil(*settings.warnings, [&] { return explain(read(model, options), options); });
   });
+  module.def(
+      "make_contender",
+      [](const std::string& name, const Source& model, const Settings& settings, std::optional<double> seconds,
+         const Sweep& sweep) {
+        const Options& options = settings.options;
+        const auto timing = seconds ? std::optional(TimingOptions{.least_seconds = *seconds}) : std::nullopt;
+        return without_gil(*settings.warnings,
+                           [&] { return make_contender(name, read(model, options), options, timing, sweep); });
+      },
+      nb::arg("name"), nb::arg("model"), nb::arg("settings"), nb::arg("seconds").none(), nb::arg("sweep"));
   module.def("reference", reference_in_order, nb::call_guard<nb::gil_scoped_release>());
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/progress.h"
 #include "cli/text.h"
 #include "cli/trtexec.h"
 
@@ -31,6 +32,16 @@ ExitStatus status_of(const Body& body, const Report& report) {
   return kRefused;
 }
 
+// Gives what is wrong, as CLI11 wants it. compare takes two.
+std::string check_precisions(const std::string& names) {
+  try {
+    std::ranges::for_each(split(names, ','), parse_precision);
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& summary, Request& request,
                       void (*body)(const Request&)) {
   CLI::App& command = *app.add_subcommand(name, summary)->callback([&request, body] { body(request); });
@@ -38,7 +49,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   command.add_option("--device", request.device, "auto (the GPU if there is one), cpu, cuda or cuda:N");
   command.add_option("--target", request.target, "Whose kernels to plan, such as h100, a100 or rtx4090");
   command.add_option("--precision", request.precision, "How much rounding is allowed")
-      ->check(CLI::IsMember({"auto", "strict", "fast"}));
+      ->check(CLI::Validator(check_precisions, "auto|strict|fast|fp8"));
   command.add_option("--shape", request.shapes, "NAME=32x60x293, or NAME=LEAST,USUAL,MOST")->allow_extra_args(false);
   command.add_flag("--json", request.json, "Print the result as JSON");
   command.add_flag("-v,--verbose", request.verbose, "Show progress even when not on a terminal");
@@ -56,6 +67,41 @@ void add_timing_options(CLI::App& command, TimingOptions& timing) {
   command.add_option("--runs", timing.least_runs, "Measure at least this many runs (10)")->check(CLI::PositiveNumber);
 }
 
+void add_compare_options(CLI::App& command, Request& request) {
+  command.add_option("SECOND", request.second_model,
+                     "Another; or give --precision, --target or --device two values, as A,B");
+  command.add_option("--second-shape", request.second_shapes, "As --shape, for the second alone")
+      ->allow_extra_args(false);
+  command.add_option("--sweep", request.sweep,
+                     "A dynamic size and its values: time=32,64,128, or INPUT:AXIS=32,64,128");
+  command.add_flag("--predict", request.predicts, "Predict times, as with --target, and measure nothing");
+}
+
+void add_report_commands(CLI::App& app, Request& request) {
+  CLI::App& explain =
+      add_command(app, "explain", "Show the plan; with --target, this needs no GPU", request, explain_command);
+  CLI::App& profile =
+      add_command(app, "profile", "Measure each step, or show a profile of TensorRT's", request, profile_command);
+  CLI::App& compare =
+      add_command(app, "compare", "Say why one of two models or settings is slower", request, compare_command);
+  CLI::App& verify = add_command(app, "verify", "Check against the reference, and name the first step that is off",
+                                 request, verify_command);
+  for (CLI::App* command : {&explain, &profile, &compare, &verify}) {
+    command->add_option("--html", request.html, "Also write the result as one web page");
+  }
+  for (CLI::App* command : {&profile, &verify}) add_input_options(*command, request);
+  for (CLI::App* command : {&profile, &compare}) {
+    command->get_option("MODEL")->description("An ONNX file, an engine file, or a saved profile; - is standard input");
+    add_timing_options(*command, request.timing);
+  }
+  profile.add_option("--trace", request.trace, "Also write a trace for Perfetto");
+  add_compare_options(compare, request);
+  verify
+      .add_option("--tolerance", request.tolerance,
+                  "The largest relative L2 error; by default it follows from the types")
+      ->check(CLI::NonNegativeNumber);
+}
+
 void run_main_commands(int argc, char** argv) {
   Request request;
   CLI::App app("Compiles an ONNX model into an engine, and runs it on an NVIDIA GPU or the CPU.", "fusible");
@@ -71,11 +117,7 @@ void run_main_commands(int argc, char** argv) {
   add_input_options(bench, request);
   add_timing_options(bench, request.timing);
   bench.add_flag("--transfers", request.timing.transfers, "Also copy to and from the GPU in each run");
-  add_command(app, "explain", "Show the plan; with --target, this needs no GPU", request, explain_command);
-  CLI::App& profile = add_command(app, "profile", "Measure each step of the plan", request, profile_command);
-  add_input_options(profile, request);
-  add_timing_options(profile, request.timing);
-  profile.add_option("--trace", request.trace, "Write a trace for Perfetto to FILE.json");
+  add_report_commands(app, request);
   app.add_subcommand("trtexec", "Build and measure with trtexec's own flags");
 
   try {
@@ -114,5 +156,8 @@ int main(int argc, char** argv) {
   namespace cli = fusible::cli;
   if (argc > 1 && std::string_view(argv[1]) == "trtexec") return cli::run_trtexec({argv + 2, argv + argc});
   return cli::status_of([&] { cli::run_main_commands(argc, argv); },
-                        [](std::string_view message) { fmt::print(stderr, "fusible: error: {}\n", message); });
+                        [](std::string_view message) {
+                          cli::end_progress();
+                          cli::say(fmt::format("error: {}", message));
+                        });
 }

@@ -3,18 +3,13 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "cli/json.h"
 #include "cli/text.h"
 #include "cli/values.h"
 
 namespace fusible::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-/// A model's names need not be UTF-8.
-std::string dump(const Json& json) { return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n'; }
 
 /// Of the finite elements.
 struct Summary {

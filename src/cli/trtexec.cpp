@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "cli/destination.h"
+#include "cli/progress.h"
 #include "cli/results.h"
 #include "cli/text.h"
 #include "cli/values.h"
@@ -71,7 +72,7 @@ std::map<std::string, ShapeRange> build_ranges(const TrtexecRequest& request, st
 Options options_of(const TrtexecRequest& request) {
   const bool is_number = request.device.find_first_not_of("0123456789") == std::string::npos;
   Options options{.device = (is_number ? "cuda:" : "") + request.device, .target = request.target, .warn = log_warning};
-  if (request.verbose) options.progress = log_information;
+  options.progress = request.verbose ? log_information : show_progress;
   if (request.no_tf32) options.precision = Precision::kStrict;
   if (request.lower_precision) options.precision = Precision::kFast;
   return options;
@@ -138,7 +139,8 @@ void dump_outputs(const NamedTensors& outputs) {
 
 void trtexec_command(const TrtexecRequest& request) {
   std::ranges::for_each(request.ignored, log_warning);
-  for (const std::string& file : {request.save_engine, request.export_output, request.export_times}) {
+  for (const std::string& file : {request.save_engine, request.export_output, request.export_times,
+                                  request.export_profile, request.export_layer_info}) {
     check_destination(file, request.onnx.empty() ? request.load_engine : request.onnx);
   }
   const Engine engine = make_engine(request);
@@ -148,14 +150,23 @@ void trtexec_command(const TrtexecRequest& request) {
                                 request.save_engine));
   }
   const NamedShapes shapes = run_shapes(request, engine);
-  if (request.dump_layer_info) log_information("Layer Information:\n" + to_text(engine.plan(shapes)));
+  const bool is_detailed = request.profiling_verbosity == "detailed";
+  if (request.dump_layer_info) log_information(layer_info_text(engine, shapes, is_detailed));
+  if (!request.export_layer_info.empty())
+    write_text(request.export_layer_info, layer_info_json(engine, shapes, is_detailed));
   if (request.skip_inference) return;
 
-  const Timings timings = time_runs(engine, make_inputs(request, engine, shapes), request.timing);
+  const NamedTensors inputs = make_inputs(request, engine, shapes);
+  const Timings timings = time_runs(engine, inputs, request.timing);
   log_timings(timings, request, engine.device());
   if (request.dump_output) dump_outputs(timings.outputs);
   if (!request.export_output.empty()) write_text(request.export_output, trtexec_outputs_json(engine, timings.outputs));
   if (!request.export_times.empty()) write_text(request.export_times, trtexec_times_json(timings));
+  if (!request.dump_profile && request.export_profile.empty()) return;
+
+  const StepTimings steps = time_steps(engine, inputs, request.timing);
+  if (request.dump_profile) log_information(profile_text(steps));
+  if (!request.export_profile.empty()) write_text(request.export_profile, profile_json(steps));
 }
 
 }  // namespace fusible::cli

@@ -14,11 +14,12 @@ struct TrtexecRequest {
   std::string min_shapes, opt_shapes, max_shapes, shapes;
   /// A list of NAME:FILE.
   std::string load_inputs;
-  std::string export_output, export_times;
+  std::string export_output, export_times, export_profile, export_layer_info;
+  std::string profiling_verbosity;
   std::string device = "auto";
   std::string target;
   bool no_tf32 = false, lower_precision = false;
-  bool skip_inference = false, verbose = false, dump_output = false, dump_layer_info = false;
+  bool skip_inference = false, verbose = false, dump_output = false, dump_layer_info = false, dump_profile = false;
   TimingOptions timing{.least_seconds = 3, .transfers = true};
   int average_runs = 10;
   std::vector<double> percentiles{90, 95, 99};
@@ -36,5 +37,11 @@ void log_warning(std::string_view lines);
 void log_error(std::string_view lines);
 
 void log_timings(const Timings& timings, const TrtexecRequest& request, Device device);
+
+/// For --dumpLayerInfo, --exportLayerInfo, --dumpProfile and --exportProfile. A layer is a step.
+std::string layer_info_text(const Engine& engine, const NamedShapes& shapes, bool is_detailed);
+std::string layer_info_json(const Engine& engine, const NamedShapes& shapes, bool is_detailed);
+std::string profile_text(const StepTimings& timings);
+std::string profile_json(const StepTimings& timings);
 
 }  // namespace fusible::cli

@@ -24,15 +24,37 @@ constexpr IgnoredFlags kIgnoredFlags[] = {
     {"inputIOFormats outputIOFormats directIO", "inputs and outputs have the model's types, in row-major order"},
     {"memPoolSize workspace allocationStrategy", "fusible takes the memory that its plan needs"},
     {"timingCacheFile noBuilderCache noCompilationCache", "tuned choices are cached in FUSIBLE_CACHE_DIR"},
-    {"builderOptimizationLevel avgTiming minTiming tacticSources sparsity maxAuxStreams maxTactics",
-     "it steers TensorRT's builder"},
     {"versionCompatible hardwareCompatibilityLevel excludeLeanRuntime",
      "a fusible engine loads on other GPUs and later releases"},
     {"plugins staticPlugins dynamicPlugins useDLACore allowGPUFallback refit safe", "it is a feature of TensorRT"},
     {"infStreams streams threads exposeDMA sleepTime idleTime useManagedMemory",
      "runs follow each other in one stream, in device memory"},
-    {"dumpProfile exportProfile separateProfileRun profilingVerbosity exportLayerInfo",
-     "--dumpLayerInfo and `fusible explain` show the steps and their predicted times"},
+    {"separateProfileRun", "the profile always comes from a run of its own"},
+    {"calibProfile minShapesCalib optShapesCalib maxShapesCalib", "fusible does not calibrate"},
+    {"profile useProfile dumpOptimizationProfile", "an engine has one range of shapes, and runs outside it too"},
+    {"builderOptimizationLevel avgTiming minTiming tacticSources sparsity maxAuxStreams maxTactics "
+     "tilingOptimizationLevel l2LimitForTiling decomposableAttentions distributiveIndependence preview "
+     "persistentCacheRatio errorOnTimingCacheMiss "
+     "monitorMemory tempdir tempfileControls remoteAutoTuningConfig setBuildRoute helpBuildRoute tuneBuildRoutes "
+     "tuneBuildRouteFile "
+     "tuningCacheFile tuningResultFile tuningSearch tuningTimeOut saveAllEngines continue dryRun dumpKernelText "
+     "cpuOnly",
+     "it steers TensorRT's builder"},
+    {"vc runtimePlatform useRuntime leanDLLPath getPlanVersionOnly asyncFileReader serialized timeDeserialize",
+     "a fusible engine is no TensorRT plan"},
+    {"stripWeights stripAllWeights weightless allowWeightStreaming weightStreamingBudget refitFromOnnx dumpRefit "
+     "timeRefit",
+     "an engine holds all its weights"},
+    {"pi pluginInstanceNorm safetyPlugins setPluginsToSerialize ignoreParsedPluginLibs enablePluginOverride",
+     "fusible has no plugins"},
+    {"layerDeviceTypes adjustForDLA buildDLAStandalone reportCapabilityDLA uint8AsymmetricQuantizationDLA consistency "
+     "restricted std",
+     "fusible has no DLA and no safety runtime"},
+    {"markDebug markUnfusedTensorsAsDebugTensors saveDebugTensors saveAllDebugTensors",
+     "`fusible verify` checks the result of each step"},
+    {"loadRefOutputs refPair atol rtol accuracyAlgorithm accuracyThreshold",
+     "the outputs are NOT checked here; `fusible verify` checks them"},
+    {"dumpRawBindingsToFile", "--exportOutput writes the outputs"},
 };
 
 void add_build_flags(CLI::App& app, TrtexecRequest& request) {
@@ -65,7 +87,12 @@ void add_report_flags(CLI::App& app, TrtexecRequest& request) {
   app.add_option("--avgRuns", request.average_runs, "Runs in each average (10)")->check(CLI::PositiveNumber);
   app.add_option("--percentile", request.percentiles, "(90,95,99)")->delimiter(',')->check(CLI::Range(0.0, 100.0));
   app.add_flag("--verbose", request.verbose, "Show progress");
-  app.add_flag("--dumpLayerInfo", request.dump_layer_info, "Print the plan");
+  app.add_flag("--dumpLayerInfo", request.dump_layer_info, "Print the steps");
+  app.add_option("--exportLayerInfo", request.export_layer_info, "Write the steps as JSON");
+  app.add_option("--profilingVerbosity", request.profiling_verbosity, "With detailed, those two give more than names")
+      ->check(CLI::IsMember({"layer_names_only", "detailed", "none"}));
+  app.add_flag("--dumpProfile", request.dump_profile, "Print each step's time");
+  app.add_option("--exportProfile", request.export_profile, "Write each step's time as JSON");
   app.add_flag("--dumpOutput", request.dump_output, "Print the last run's outputs");
   app.add_option("--exportOutput", request.export_output, "Write the last run's outputs as JSON");
   app.add_option("--exportTimes", request.export_times, "Write each run's times as JSON");

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <sstream>
 
+#include "cli/progress.h"
 #include "cli/trtexec.h"
 #include "cli/values.h"
 
@@ -12,6 +13,7 @@ namespace fusible::cli {
 namespace {
 
 void log(std::FILE* file, char level, std::string_view lines) {
+  end_progress();
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::array<char, 32> stamp{};

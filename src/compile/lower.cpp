@@ -2,35 +2,13 @@
 
 #include <algorithm>
 
+#include "compile/removals.h"
 #include "passes/canonicalize.h"
 #include "passes/fuse.h"
-#include "passes/node_kinds.h"
 #include "passes/precision.h"
 #include "passes/quantization.h"
 
 namespace fusible {
-namespace {
-
-RemovalLog explain_removals(const Graph& imported, const FusedModel& model, RemovalLog log) {
-  const std::vector<bool> is_constant = find_constant_nodes(imported);
-  for (std::size_t i = 0; i < is_constant.size(); ++i) {
-    const Node& node = imported.nodes()[i];
-    const bool is_layout = is_view(node.op) || node.op.as<ops::Concat>() != nullptr;
-    const bool is_size = node.op.as<ops::SizeList>() != nullptr;
-    const char* reason = is_size          ? "it computes sizes, which the host works out once for each shape"
-                         : is_constant[i] ? "it depends on constants alone, and is done once, at load"
-                         : is_layout      ? "it is a layout, which became the strides of its neighbours"
-                                          : "no output needs it";
-    for (const std::string& source : node.sources) log.emplace(source, reason);
-  }
-  for (const Region& region : model.regions) {
-    if (region.runs_at_load()) continue;
-    for (const std::string& source : region.sources) log.erase(source);
-  }
-  return log;
-}
-
-}  // namespace
 
 std::vector<bool> LoweredModel::buffers_in_calls() const {
   std::vector<bool> used(buffers.size());
@@ -52,9 +30,6 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
   Graph merged = merge_products(canonical, log);
   FusedModel model = fuse(merged, keeps_roundings);
-  const auto recurs = [](const Region& region) { return region.as<anchor::Recurrence>() != nullptr; };
-  require(!rounds_as_gpu || std::ranges::none_of(model.regions, recurs),
-          "the CPU cannot round a recurrent layer as a GPU does; leave out the target, or use a GPU");
   if (target.is_gpu() || rounds_as_gpu) prepare_operands(model, precision);
 
   LoweredModel lowered{.target = target, .removed = explain_removals(graph, model, std::move(log))};

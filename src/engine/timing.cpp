@@ -18,7 +18,7 @@ double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
-/// A tensor on the device, and its copy in pinned host memory.
+/// A tensor on the device, and with transfers its copy in pinned host memory.
 struct Mirrored {
   Tensor device;
   std::shared_ptr<void> host;
@@ -43,7 +43,8 @@ class Runner {
     std::vector<Shape> shapes;
     for (const Tensor& input : inputs) {
       const Mirrored& added = inputs_.emplace_back(mirror(input.dtype, input.shape));
-      engine.copy(input, {input.dtype, input.shape, added.host.get()});
+      engine.copy(input, added.device);
+      if (transfers) engine.copy(input, {input.dtype, input.shape, added.host.get()});
       sources_.push_back(added.device.data);
       shapes.push_back(input.shape);
     }
@@ -53,7 +54,6 @@ class Runner {
     }
     while (marks_.size() < kRunsInFlight) marks_.emplace_back(backend_);
     backend_.synchronize(nullptr);
-    upload();
   }
 
   Timings measure(double least_ms, std::int64_t least_runs) {
@@ -75,14 +75,13 @@ class Runner {
   }
 
   NamedTensors fetch_outputs() {
-    download();
-    backend_.synchronize(stream());
     NamedTensors outputs;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const Tensor& tensor = outputs_[i].device;
       const Tensor copy = outputs[engine_.outputs()[i].name] = Tensor::allocate(tensor.dtype, tensor.shape);
-      std::copy_n(static_cast<const char*>(outputs_[i].host.get()), copy.bytes(), copy.as<char>());
+      engine_.copy(tensor, copy, stream());
     }
+    backend_.synchronize(stream());
     return outputs;
   }
 
@@ -94,7 +93,7 @@ class Runner {
 
   Mirrored mirror(DType dtype, const Shape& shape) const {
     const Tensor tensor = engine_.allocate(dtype, shape);
-    return {tensor, backend_.allocate_pinned(tensor.bytes())};
+    return {tensor, transfers_ ? backend_.allocate_pinned(tensor.bytes()) : nullptr};
   }
 
   void upload() {
@@ -171,6 +170,8 @@ std::vector<double> divide_run(std::span<const std::uint64_t> end_times, double 
 }  // namespace
 
 NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
+  // Drawing more would take longer than the runs. A prime, so that rows do not repeat.
+  constexpr std::int64_t kDistinct = 4'194'301;
   std::mt19937_64 random;
   std::uniform_real_distribution<double> real(-1, 1);
   std::uniform_int_distribution<std::int64_t> integer(0, 1);
@@ -179,8 +180,11 @@ NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
   for (std::size_t i = 0; i < complete.size(); ++i) {
     const TensorInfo& info = engine.inputs()[i];
     const Tensor tensor = inputs[info.name] = Tensor::allocate(info.dtype, complete[i]);
-    for (std::int64_t k = 0, count = tensor.count(); k < count; ++k) {
+    for (std::int64_t k = 0, count = std::min(tensor.count(), kDistinct); k < count; ++k) {
       write_element(tensor, k, is_float(info.dtype) ? Scalar(real(random)) : Scalar(integer(random)));
+    }
+    for (std::size_t done = kDistinct * size_of(info.dtype), bytes = tensor.bytes(); done < bytes; done *= 2) {
+      std::copy_n(tensor.as<char>(), std::min(done, bytes - done), tensor.as<char>() + done);
     }
   }
   return inputs;

@@ -9,6 +9,7 @@
 #include "onnx/call.h"
 #include "onnx/read_model.h"
 #include "onnx/repairs.h"
+#include "ops/layout.h"
 #include "ops/sources.h"
 
 namespace fusible::onnx {
@@ -125,7 +126,12 @@ class Importer {
               .warn = [&](std::string_view text) { warn_(fmt::format("node '{}': {}", name, text)); },
               .repair = [&](std::string_view fault) { repairs_.add(fault); }};
     repairs_.unify_floats(call);
+    const std::size_t nodes_before = graph_.nodes().size();
     const Values results = supported_ops().at(node.op_type)(call);
+    // A node that passes its input on, such as Identity, leaves its name on an unused one, for plans to list.
+    if (graph_.nodes().size() == nodes_before && !results.empty()) {
+      graph_.add(Node{ops::Reshape{graph_.type(results[0]).shape}, {results[0]}, {name}});
+    }
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty() || (results.empty() && scope.defines(node.outputs[i]))) continue;
       require(i < results.size(), "has {} outputs, but only {} are supported", node.outputs.size(), results.size());

@@ -48,7 +48,7 @@ std::vector<Tensor> evaluate_node(const Node& node, std::span<const Tensor> inpu
   return outputs;
 }
 
-std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> inputs) {
+std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> inputs, const Observer& observe) {
   std::vector<Shape> shapes;
   std::ranges::transform(inputs, std::back_inserter(shapes), &Tensor::shape);
   const Sizes sizes = solve_sizes(graph, shapes);
@@ -68,6 +68,7 @@ std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> i
     std::vector<Tensor> operands;
     for (const Value input : node.inputs) operands.push_back(results[input.node][input.index]);
     results[number] = evaluate_node(node, operands, sizes);
+    if (observe) observe(number, results[number]);
     for (const Value input : node.inputs) {
       if (last_use[input.node] == number) results[input.node].clear();
     }

@@ -40,23 +40,30 @@ std::optional<Value> inline_splats(Rewriter& rw, Value root) {
   return rw.add(ops::Map{program.keep_outputs(std::array{0})}, tensors);
 }
 
-// x + 0 -> x, x - 0 -> x, x * 1 -> x, x / 1 -> x. Exact, but that -0 + 0 stays -0.
+// A map that gives one of its inputs back -> that input.
+std::optional<Value> drop_identity(Rewriter& rw, Value root) {
+  const auto* map = rw.op<ops::Map>(root);
+  if (map == nullptr) return std::nullopt;
+  const Instruction& last = map->program.instructions()[map->program.outputs()[0]];
+  return last.opcode == Opcode::kInput ? std::optional(rw.input(root, last.input_index())) : std::nullopt;
+}
+
+// x + 0 -> x and x - 0 -> x; x * 1 -> x and x / 1 -> x. Exact, but that -0 + 0 stays -0.
+template <Opcode Commuting, Opcode Inverse, int Neutral>
 std::optional<Value> drop_neutral(Rewriter& rw, Value root) {
   const auto* map = rw.op<ops::Map>(root);
   if (map == nullptr) return std::nullopt;
   const auto& code = map->program.instructions();
   const Instruction& last = code[map->program.outputs()[0]];
-  if (last.opcode == Opcode::kInput) return rw.input(root, last.input_index());
-  const bool adds = last.opcode == Opcode::kAdd || last.opcode == Opcode::kSubtract;
-  const bool commutes = last.opcode == Opcode::kAdd || last.opcode == Opcode::kMultiply;
-  if (!adds && !commutes && last.opcode != Opcode::kDivide) return std::nullopt;
-  for (int side = commutes ? 0 : 1; side < 2; ++side) {
-    const Instruction& neutral = code[last.operands[side]];
+  if (last.opcode != Commuting && last.opcode != Inverse) return std::nullopt;
+  for (int side = last.opcode == Commuting ? 0 : 1; side < 2; ++side) {
+    const Instruction& other = code[last.operands[side]];
     const Instruction& kept = code[last.operands[1 - side]];
-    if (neutral.opcode == Opcode::kConstant && to_double(neutral.literal) == (adds ? 0 : 1) &&
-        kept.opcode == Opcode::kInput) {
+    std::optional<Scalar> number;
+    if (other.opcode == Opcode::kConstant) number = other.literal;
+    if (other.opcode == Opcode::kInput) number = splat_value(rw, rw.input(root, other.input_index()));
+    if (number && to_double(*number) == Neutral && kept.opcode == Opcode::kInput)
       return rw.input(root, kept.input_index());
-    }
   }
   return std::nullopt;
 }
@@ -143,8 +150,10 @@ constexpr std::array kRules{
     Rule{"reduces rows of one element", drop_unit_rows},
     Rule{"undoes the cast before it", drop_round_trip},
     Rule{"swaps two halves, which strides can do", swap_halves},
-    Rule{"changes no value, as when adding zero", drop_neutral},
-    Rule{"computed at build time, or changes no value", inline_splats},
+    Rule{"changes no value", drop_identity},
+    Rule{"added a tensor of zeros", drop_neutral<Opcode::kAdd, Opcode::kSubtract, 0>},
+    Rule{"multiplied by a tensor of ones", drop_neutral<Opcode::kMultiply, Opcode::kDivide, 1>},
+    Rule{"computed at build time, or folded into its neighbours", inline_splats},
 };
 
 }  // namespace

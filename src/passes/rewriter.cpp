@@ -14,17 +14,6 @@ constexpr int kLongestRuleChain = 256;
 // Comparing weights would read them all; scalars are worth it.
 constexpr std::size_t kLargestComparedConstant = 16;
 
-std::vector<bool> find_live_nodes(const Graph& graph) {
-  std::vector<bool> live(graph.nodes().size());
-  for (const NamedValue& input : graph.inputs) live[input.value.node] = true;
-  for (const NamedValue& output : graph.outputs) live[output.value.node] = true;
-  for (auto i = std::ssize(live) - 1; i >= 0; --i) {
-    if (!live[i]) continue;
-    for (const Value input : graph.nodes()[i].inputs) live[input.node] = true;
-  }
-  return live;
-}
-
 // Equal for nodes that give equal values. Empty for a node that is like no other.
 std::string identity_of(const Node& node) {
   if (node.op.as<ops::Input>() != nullptr || !node.regions.empty()) return {};
@@ -42,6 +31,17 @@ std::string identity_of(const Node& node) {
 }
 
 }  // namespace
+
+std::vector<bool> find_live_nodes(const Graph& graph) {
+  std::vector<bool> live(graph.nodes().size());
+  for (const NamedValue& input : graph.inputs) live[input.value.node] = true;
+  for (const NamedValue& output : graph.outputs) live[output.value.node] = true;
+  for (auto i = std::ssize(live) - 1; i >= 0; --i) {
+    if (!live[i]) continue;
+    for (const Value input : graph.nodes()[i].inputs) live[input.node] = true;
+  }
+  return live;
+}
 
 Graph Rewriter::run(const Graph& graph, std::span<const Rule> rules, RemovalLog& log, bool keeps_roundings,
                     const Replace& replace) {

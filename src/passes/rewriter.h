@@ -24,6 +24,9 @@ struct Rule {
 /// Why a source node was removed, by its name.
 using RemovalLog = std::map<std::string, std::string>;
 
+/// For each node, whether it is an input or an output needs it.
+std::vector<bool> find_live_nodes(const Graph& graph);
+
 /// Rebuilds a graph node by node. Rules run on each node as it is added, those that they add included, so one walk
 /// reaches a fixed point. Equal nodes are shared, and unused ones dropped.
 class Rewriter {

@@ -7,10 +7,9 @@
 #include <string_view>
 #include <vector>
 
-namespace fusible::report {
+#include "base/printable.h"
 
-/// Escapes control characters and stray bytes. Names come from the model, and must not be able to drive the terminal.
-std::string printable(std::string_view text);
+namespace fusible::report {
 
 /// "3.20 GFLOP".
 std::string quantity(double value, std::string_view unit);

@@ -2,14 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
-#include "fusible/report.h"
+#include "fusible/compare.h"
+#include "fusible/verify.h"
 
 namespace fusible::report {
 
 using Json = nlohmann::ordered_json;
 
 Json describe(const PlanReport& plan);
-/// Reads what `describe` wrote.
+Json describe(const Comparison& comparison);
+Json describe(const Verification& verification);
+/// Reads the description of a plan.
 PlanReport parse_plan(const Json& json);
 
 /// In ASCII. A model's names need not be UTF-8.

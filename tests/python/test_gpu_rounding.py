@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fusible
-from models import STRICT_TOLERANCE, assert_close, make_model, normal, save
+from models import STRICT_TOLERANCE, Layer, assert_close, make_model, normal, save
 
 BLOCK = """n = LayerNormalization<epsilon={epsilon}>(x, gain, bias)
     q = MatMul(n, wq) k = MatMul(n, wk) v = MatMul(n, wv)
@@ -66,9 +66,26 @@ def test_a_product_that_reaches_its_bound_stays_finite(run):
     assert_close(*run(nodes, {"x": signs}, constants))
 
 
-def test_a_recurrent_layer_is_refused(run):
-    with pytest.raises(fusible.Error, match="cannot round a recurrent layer"):
-        run("y = RNN<hidden_size=4>(x, w, r)", {"x": normal(3, 2, 4)}, {"w": normal(1, 4, 4), "r": normal(1, 4, 4)})
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer("LSTM", 24, "bidirectional", states=True, lengths=True),
+        Layer("GRU", 70),
+        Layer("RNN", 9, attributes={"activations": ["Relu"]}),
+    ],
+    ids=str,
+)
+def test_a_recurrent_layer_is_rounded_too(tmp_path, layer):
+    inputs = layer.inputs(steps=7, batch=5)
+    outputs = fusible.compile(save(layer.model(), tmp_path), device="cpu", target="h100").run(inputs)
+    assert_close(outputs, layer.expected(inputs), 1e-3)
+
+
+def test_a_recurrent_state_enters_its_product_with_eleven_bits(run):
+    h0 = normal(1, 3, 4)
+    constants = {"w": np.zeros((1, 4, 1), np.float32), "r": np.eye(4, dtype=np.float32)[None]}
+    got, _ = run('y = RNN<hidden_size=4>(x, w, r, "", "", h0)', {"x": normal(1, 3, 1), "h0": h0}, constants)
+    np.testing.assert_allclose(got["y"][0], np.tanh(h0.astype(np.float16).astype(np.float32)), rtol=2e-6)
 
 
 def test_a_generous_clip_does_not_cost_tiny_values_their_bits(run):

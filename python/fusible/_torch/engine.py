@@ -1,5 +1,6 @@
 """An engine that is called as its module is."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusible import _core
@@ -13,6 +14,9 @@ class ModuleEngine(Engine):
         super().__init__(native)
         self._convention = convention
         self._build = results.build
+
+    def _arrange(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        return self._convention.collect(inputs, named)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Takes the module's arguments, and gives its results."""

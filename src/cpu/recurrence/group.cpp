@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "cpu/gpu_rounding.h"
 #include "cpu/threads.h"
 
 namespace fusible::cpu::recurrence {
@@ -57,11 +58,9 @@ class Slice {
         read(plane, view.elements, plane_start_ + place, size, {states_[i] + done});
       });
     }
-    const auto& [planes, elements] = problem_.parameters;
-    for (int64_t i = 0; i < problem_.parameter_count; ++i) {
-      const int64_t offset = planes.offset_of(direction_ * problem_.parameter_count + i);
-      read(memory_.operand(Recurrence::kParameters) + offset, elements, first_unit_, units_, {parameters_[i]});
-      for (int64_t unit = 0; unit < tile_; ++unit) parameters_[i][units_ + unit] = parameters_[i][unit];
+    read_by_unit(Recurrence::kParameters, problem_.parameters, problem_.parameter_count, parameters_);
+    if (problem_.weight_scales) {
+      read_by_unit(problem_.region.operands.size() - 1, *problem_.weight_scales, op_.gates(), weight_scales_);
     }
     publish(states_[0], 0, size_, shared_.operands[0]);
   }
@@ -77,12 +76,12 @@ class Slice {
       turn_ = 1 - turn_;
       ends_step ? update_states(time) : make_second_operand(time);
     }
-    if (ends_step) store(memory_.store(0), problem_.outputs, time * problem_.directions + direction_, states_[0], time);
+    if (ends_step) store(0, problem_.outputs, time * problem_.directions + direction_, states_[0], time);
   }
 
   void store_final_states() const {
     for (int64_t i = 0; i < op_.states; ++i) {
-      store(memory_.store(1 + i), problem_.final_states[i], direction_, states_[i], 0);
+      store(1 + i, problem_.final_states[i], direction_, states_[i], 0);
     }
   }
 
@@ -92,6 +91,14 @@ class Slice {
   void for_each_run(int64_t first, int64_t count, Visit&& visit) const {
     places_.for_each_run(first, count,
                          [&](int64_t done, int64_t place, int64_t size) { visit(done, first_unit_ + place, size); });
+  }
+
+  void read_by_unit(std::size_t operand, const Planes& view, int64_t count, const Arrays& to) const {
+    for (int64_t i = 0; i < count; ++i) {
+      read(memory_.operand(operand) + view.planes.offset_of(direction_ * count + i), view.elements, first_unit_, units_,
+           {to[i]});
+      for (int64_t unit = 0; unit < tile_; ++unit) to[i][units_ + unit] = to[i][unit];
+    }
   }
 
   void multiply(const float* operand, int64_t product, int64_t time) const {
@@ -147,8 +154,10 @@ class Slice {
   }
 
   void publish(const float* values, int64_t first, int64_t count, float* operand) const {
-    for_each_run(first, count,
-                 [&](int64_t done, int64_t place, int64_t size) { std::copy_n(values + done, size, operand + place); });
+    for_each_run(first, count, [&](int64_t done, int64_t place, int64_t size) {
+      std::copy_n(values + done, size, operand + place);
+      round_significands({operand + place, operand + place + size}, problem_.region.as<anchor::Recurrence>()->operand);
+    });
   }
 
   // It runs on into the padding, because a load of a vector that was stored in part has to wait.
@@ -158,6 +167,10 @@ class Slice {
     for (int64_t product = 0, gate = 0; product < products; gate += op_.product_gates[product++]) {
       const int64_t gates = op_.product_gates[product];
       kernels().deinterleave(sums_[product] + first * gates, gates, padded, gate_sums_[gate], gate_sums_.pitch());
+      for (int64_t i = gate; problem_.weight_scales && i < gate + gates; ++i) {
+        std::transform(gate_sums_[i], gate_sums_[i] + count, weight_scales_[i] + first % units_, gate_sums_[i],
+                       std::multiplies());
+      }
     }
     cell.run(padded, [&](int64_t input, Pointer /*room*/) {
       if (input < problem_.input_count) return step_inputs_[input];
@@ -185,9 +198,15 @@ class Slice {
   }
 
   // Rows that have ended by `time` get zeros.
-  void store(Pointer to, const Planes& view, int64_t plane, float* values, int64_t time) const {
+  void store(int64_t number, const Planes& view, int64_t plane, float* values, int64_t time) const {
+    Pointer to = memory_.store(number);
     if (to.address == nullptr) return;
     to = to + view.planes.offset_of(plane);
+    std::vector<float> scaled;
+    if (const auto scale = static_cast<float>(problem_.region.stores[number].scale); scale != 1) {
+      std::transform(values, values + size_, std::back_inserter(scaled), [&](float value) { return value * scale; });
+      values = scaled.data();
+    }
     if (time < shared_.shortest) {
       return for_each_run(0, size_, [&](int64_t done, int64_t place, int64_t size) {
         write(to, view.elements, plane_start_ + place, size, {values + done});
@@ -217,7 +236,8 @@ class Slice {
   // A tile's step inputs, apart and as they were read.
   Arrays step_inputs_{problem_.input_count, tile_}, interleaved_{problem_.input_count, tile_};
   // Each repeats, so that a tile may start at any unit.
-  Arrays parameters_{problem_.parameter_count, units_ + tile_};
+  Arrays parameters_{problem_.parameter_count, units_ + tile_},
+      weight_scales_{problem_.weight_scales ? op_.gates() : 0, units_ + tile_};
   // Which of the shared operands the next product takes.
   int turn_ = 0;
 };

@@ -29,8 +29,8 @@ Prepared::Prepared(Region source) : region(std::move(source)), anchor(*region.as
   }
 }
 
-Problem::Problem(const Prepared& prepared, const Sizes& sizes) : op(prepared.anchor.op), cells(prepared.cells) {
-  const Region& region = prepared.region;
+Problem::Problem(const Prepared& prepared, const Sizes& sizes)
+    : region(prepared.region), op(prepared.anchor.op), cells(prepared.cells) {
   const Shape shape = evaluate(region.operands[Recurrence::kStepInputs].view.shape(), sizes);
   std::tie(steps, batch, directions, hidden, input_count) = std::tie(shape[0], shape[1], shape[2], shape[3], shape[4]);
   parameter_count = region.operands[Recurrence::kParameters].view.shape()[1].evaluate(sizes);
@@ -41,7 +41,8 @@ Problem::Problem(const Prepared& prepared, const Sizes& sizes) : op(prepared.anc
     initial_states.push_back(planes_of(region.operands[Recurrence::kFirstState + i], {1, 2}, sizes));
     final_states.push_back(planes_of(region.stores[1 + i], {1, 2}, sizes));
   }
-  if (prepared.anchor.has_lengths) lengths = Line(region.operands.back().view.axes, sizes);
+  if (prepared.anchor.has_lengths) lengths = Line(region.operands[op.lengths_index()].view.axes, sizes);
+  if (prepared.anchor.state_scale != 1) weight_scales = planes_of(region.operands.back(), {2}, sizes);
 }
 
 }  // namespace fusible::cpu::recurrence

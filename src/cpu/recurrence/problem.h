@@ -35,6 +35,7 @@ struct Planes {
 struct Problem {
   Problem(const Prepared& prepared, const Sizes& sizes);
 
+  const Region& region;
   const ops::Recurrence& op;
   const std::vector<Cell>& cells;
   int64_t steps = 0, batch = 0, directions = 0, hidden = 0, input_count = 0, parameter_count = 0;
@@ -45,6 +46,8 @@ struct Problem {
   /// [D] planes of [B, H].
   std::vector<Planes> initial_states, final_states;
   Line lengths;
+  /// Only where it rounds as a GPU does: [D, G] planes of [H], which undo the scales of the weights' rows.
+  std::optional<Planes> weight_scales;
 };
 
 }  // namespace fusible::cpu::recurrence

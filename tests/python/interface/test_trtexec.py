@@ -59,6 +59,32 @@ def test_the_summary_follows_from_the_exported_times(trtexec, lstm, tmp_path):
     assert printed == pytest.approx([times[0], times[-1], np.mean(times), np.median(times), *percentiles], rel=1e-5)
 
 
+def test_the_profile_is_in_trtexecs_layouts(trtexec, command, lstm, tmp_path):
+    flags = ["--shapes=input:8x200x13", "--iterations=12", "--dumpProfile", "--exportProfile=p.json"]
+    log = trtexec(f"--onnx={lstm.path}", *flags, "--separateProfileRun").stdout
+    count, *layers = json.loads((tmp_path / "p.json").read_text())
+    assert count == {"count": 12}
+    assert sum(layer["percentage"] for layer in layers) == pytest.approx(100)
+    assert all(layer["timeMs"] == pytest.approx(12 * layer["averageMs"]) for layer in layers)
+    row = "{timeMs:11.2f}{averageMs:13.4f}{medianMs:13.4f}{percentage:10.1f}   {name}"
+    head = ["=== Profile (12 iterations ) ===", "   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer"]
+    assert_names(log, [f"[I] {line}\n" for line in [*head, *(row.format(**layer) for layer in layers)]])
+    read_back = json.loads(command("profile", "-", "--json", input=log).stdout)
+    assert [step["name"] for step in read_back["steps"]] == [layer["name"] for layer in layers]
+
+
+def test_layer_information_has_names_or_details(trtexec, lstm, tmp_path):
+    flags = [f"--onnx={lstm.path}", "--shapes=input:2x5x13", "--skipInference", "--exportLayerInfo=i.json"]
+    log = trtexec(*flags, "--dumpLayerInfo").stdout
+    info = json.loads((tmp_path / "i.json").read_text())
+    assert info["Bindings"] == ["input", *samples.OUTPUTS]
+    assert_names(log, [f"[I] {line}\n" for line in ["Layers:", *info["Layers"], "Bindings:", "h_out"]])
+    assert "LayerType: rnn" in trtexec(*flags, "--dumpLayerInfo", "--profilingVerbosity=detailed").stdout
+    layers = json.loads((tmp_path / "i.json").read_text())["Layers"]
+    assert [layer["Name"] for layer in layers] == info["Layers"]
+    assert layers[-1]["Outputs"][0] == {"Name": "output", "Dimensions": [5, 2, 2, 32], "Format/Datatype": "float32"}
+
+
 @pytest.mark.parametrize("shapes", ["'x:0':4x3,'x:1':4x3", "x:0:4x3,x:1:4x3", "x*:4x3", "x:0:4x3", "*:4x3,x:1:4x3"])
 def test_shapes_take_quotes_colons_and_wildcards(trtexec, tmp_path, shapes):
     model = samples.difference(tmp_path / "m.onnx", names=("x:0", "x:1"))
@@ -79,7 +105,15 @@ def test_dynamic_sizes_default_to_1_with_a_warning(trtexec, lstm):
 
 
 def test_skip_inference_only_builds_and_idle_flags_say_so(trtexec, lstm, tmp_path):
-    flags = ["--saveEngine=m.engine", "--skipInference", "--useCudaGraph", "--memPoolSize=workspace:1024", "--fp16"]
+    flags = [
+        "--saveEngine=m.engine",
+        "--skipInference",
+        "--useCudaGraph",
+        "--memPoolSize=workspace:1024",
+        "--fp16",
+        "--atol=1",
+        "--vc",
+    ]
     result = trtexec(f"--onnx={lstm.path}", *flags)
     assert (tmp_path / "m.engine").exists()
     assert "Performance summary" not in result.stdout

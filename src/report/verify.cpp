@@ -1,0 +1,178 @@
+#include "fusible/verify.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+
+#include "base/scalar.h"
+#include "engine/state.h"
+#include "fusible/timing.h"
+#include "kernels/work.h"
+#include "ops/reference.h"
+#include "report/stepper.h"
+
+namespace fusible {
+namespace {
+
+using Finding = Check::Finding;
+
+// Each is several times what a deep model gathers from such roundings.
+double tolerance_of(const Region& region) {
+  const auto divides_by_scale = [](const Instruction& instruction) {
+    return instruction.opcode == Opcode::kDivideByScale;
+  };
+  const auto stores = [&](DType dtype) {
+    return std::ranges::any_of(region.stores,
+                               [&](const Access& store) { return store.dtype == dtype && store.scale == 1; });
+  };
+  const Operand operand = operand_of(region).value_or(Operand::kFp32);
+  // A last bit before a quantization moves some values by a whole step.
+  if (operand == Operand::kFp8 || std::ranges::any_of(region.program.instructions(), divides_by_scale)) return 0.1;
+  if (operand == Operand::kBf16 || stores(DType::kBF16)) return 4e-2;
+  if (stores(DType::kF16) && region.as<anchor::PackRows>() == nullptr) return 1e-2;
+  return operand == Operand::kFp32 ? 1e-4 : 2e-3;
+}
+
+double element_of(const Tensor& tensor, int64_t i) {
+  return to_double(convert(read_element(tensor, i), tensor.dtype, DType::kF64));
+}
+
+// Adds a tensor to the check, which keeps the worst.
+void judge(const Tensor& result, const Tensor& reference, double tolerance, Check& check) {
+  const auto find = [&](Finding finding, bool is_in_reference = false) {
+    if (finding == check.finding) check.is_in_reference &= is_in_reference;
+    if (finding > check.finding) std::tie(check.finding, check.is_in_reference) = std::pair(finding, is_in_reference);
+  };
+  // Wide enough for the square of any double.
+  long double squared_error = 0;
+  long double squared_size = 0;
+  for (int64_t i = 0, count = result.count(); i < count; ++i) {
+    const double got = element_of(result, i);
+    const double wanted = element_of(reference, i);
+    if (std::isfinite(wanted)) check.largest = std::max(check.largest, std::abs(wanted));
+    if (std::isnan(got)) {
+      find(Finding::kNan, std::isnan(wanted));
+    } else if (std::isinf(got) && (got != wanted || got > 0)) {  // Masks and logarithms are meant to give -infinity.
+      find(Finding::kOverflow, got == wanted);
+    } else if (std::isfinite(wanted)) {
+      squared_error += (static_cast<long double>(got) - wanted) * (got - wanted);
+      squared_size += static_cast<long double>(wanted) * wanted;
+    } else if (got != wanted) {
+      find(Finding::kOff);
+    }
+  }
+  const auto error = static_cast<double>(std::sqrt(squared_size > 0 ? squared_error / squared_size : squared_error));
+  check.error = std::max(check.error, error);
+  find(error > tolerance ? Finding::kOff : Finding::kGood);
+}
+
+// The engine keeps pace with the reference, so that neither holds more than its live values.
+void check_steps(report::Stepper& stepper, const Graph& fused, std::span<const Tensor> inputs, Verification& report) {
+  std::map<int, std::size_t> last_steps;  // By node.
+  for (std::size_t step = 0; step < stepper.steps().size(); ++step) {
+    for (const Value value : stepper.values_of(step)) last_steps[value.node] = step;
+  }
+  struct Waiting {
+    std::size_t step;
+    report::Stepper::Result result;
+  };
+  std::multimap<int, Waiting> waiting;
+  evaluate_graph(fused, inputs, [&](int node, std::span<const Tensor> reference) {
+    while (last_steps.contains(node) && stepper.steps_done() <= last_steps[node]) {
+      const std::size_t step = stepper.steps_done();
+      for (const auto& result : stepper.run_next()) waiting.emplace(result.value.node, Waiting{step, result});
+    }
+    for (auto found = waiting.find(node); found != waiting.end(); found = waiting.find(node)) {
+      const auto& [step, result] = found->second;
+      judge(result.elements, reference[result.value.index], report.tolerance, report.steps[step]);
+      waiting.erase(found);
+    }
+  });
+}
+
+std::string say_trouble(const Check& check) {
+  if (check.finding == Finding::kOff && check.error == 0) return "is finite where the reference is not";
+  if (check.finding == Finding::kOff) return fmt::format("is off by {:.1e}", check.error);
+  const std::string_view trouble = check.finding == Finding::kNan ? "yields NaN" : "overflows";
+  if (check.is_in_reference)
+    return fmt::format("{}, as the reference does, so the cause is in the model, its types or its inputs", trouble);
+  return fmt::format("{}, where the reference's values are finite and reach {:.3g}", trouble, check.largest);
+}
+
+void conclude(Verification& report) {
+  const Check& worst = *std::ranges::max_element(
+      report.outputs, {}, [](const Check& check) { return std::pair(check.finding, check.error); });
+  report.passed = !worst.is_bad();
+  if (report.passed) {
+    report.verdict = fmt::format("Passed: the outputs are within {:.1e} of the reference, and {:.1e} is allowed.",
+                                 worst.error, report.tolerance);
+    return;
+  }
+  report.verdict = fmt::format("Failed: the output '{}' {}.", worst.name, say_trouble(worst));
+  const auto first_at_least = [&](Finding finding) {
+    return std::ranges::find_if(report.steps, [&](const Check& step) { return step.finding >= finding; });
+  };
+  // A NaN or an infinity comes from the first of either, and not from an error before it.
+  auto first = first_at_least(std::min(worst.finding, Finding::kOverflow));
+  if (first == report.steps.end()) first = first_at_least(Finding::kOff);
+  if (first == report.steps.end()) {
+    report.verdict +=
+        " No step that could be checked shows it. A rewrite that drops a rounding can do this; the precision strict "
+        "has none.";
+    return;
+  }
+  report.first_bad_step = first - report.steps.begin();
+  report.verdict +=
+      fmt::format(" The first step to go wrong is number {}, {}, in {}. It {}.", *report.first_bad_step + 1,
+                  label_of({.name = first->name, .layer = first->layer}), first->precision, say_trouble(*first));
+}
+
+}  // namespace
+
+bool can_run_on_gpu(std::string_view target) {
+  try {
+    place("cuda", target);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Verification verify(const Engine& engine, const NamedTensors& inputs, std::optional<double> tolerance) {
+  require(tolerance.value_or(0) >= 0, "the tolerance must not be negative");
+  CompiledModel& model = *engine.state().compiled;
+  std::vector<Tensor> arguments;
+  std::vector<Shape> shapes;
+  NamedShapes named_shapes;
+  for (const Tensor& input : order_inputs(engine.inputs(), inputs)) {
+    arguments.push_back(input.device == Device{} ? input : Tensor::allocate(input.dtype, input.shape));
+    if (input.device != Device{}) engine.copy(input, arguments.back());
+    named_shapes[engine.inputs()[shapes.size()].name] = input.shape;
+    shapes.push_back(input.shape);
+  }
+  const NamedTensors outputs = engine.run(inputs);
+  // The outputs are judged by the graph as it was imported, so that the passes are judged too.
+  auto expected = std::async(std::launch::async, [&] { return evaluate_graph(model.graph(), arguments); });
+
+  report::Stepper stepper(model, arguments, solve_sizes(model.graph(), shapes));
+  Verification report{.device = name_of(engine.device()), .tolerance = tolerance.value_or(tolerance_of({}))};
+  const std::string& target = engine.state().settings.target;
+  if (engine.device() == Device{} && !target.empty() && target != "cpu") report.device += ", rounding as on " + target;
+  for (const Step& step : stepper.steps()) {
+    if (!tolerance) report.tolerance = std::max(report.tolerance, tolerance_of(step.region));
+  }
+  for (const StepReport& step : engine.plan(named_shapes).steps) {
+    report.steps.push_back({step.name, step.layer, step.precision, step.sources});
+  }
+  check_steps(stepper, model.lowered().fused_graph, arguments, report);
+  for (const Tensor& reference : expected.get()) {
+    const std::string& name = engine.outputs()[report.outputs.size()].name;
+    judge(outputs.at(name), reference, report.tolerance, report.outputs.emplace_back(Check{name}));
+  }
+  conclude(report);
+  return report;
+}
+
+}  // namespace fusible

@@ -1,0 +1,114 @@
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+import fusible
+import samples
+import stacks
+from samples import assert_names, sequences
+
+
+def table_of(text):
+    return text.split("layer\n", 1)[1].split("\n\n")[0].splitlines()
+
+
+@pytest.mark.parametrize("target", ["h100", "cpu"])
+def test_flops_agree_with_hand_counts(lstm, target):
+    batch, tokens, width, layers = 2, 512, 256, 3
+    plan = fusible.explain(stacks.encoder(width, layers), torch.zeros(batch, tokens, width), target=target).to_dict()
+    assert plan["flops"] == pytest.approx(batch * tokens * layers * width * (24 * width + 4 * tokens), rel=0.02)
+    plan = fusible.explain(lstm.path, target=target, shapes={"input": (4, 9, 13)}).to_dict()
+    assert plan["flops"] == pytest.approx(2 * 4 * 9 * 2 * 4 * 32 * (13 + 32 + 64 + 32), rel=0.02)
+    assert [step["dependent_steps"] for step in plan["steps"] if step["kind"] == "rnn"] == [9, 9]
+    assert plan["is_estimate"] == (target != "h100")
+
+
+def assert_every_node_is_explained(path, **options):
+    plan = fusible.explain(path, **options).to_dict()
+    in_steps = {source for step in plan["steps"] for source in step["sources"]}
+    removed = [source for removal in plan["removed"] for source in removal["sources"]]
+    assert sorted([*in_steps, *removed]) == sorted(node.name for node in onnx.load(path).graph.node)
+    return {source: removal["reason"] for removal in plan["removed"] for source in removal["sources"]}
+
+
+@pytest.mark.parametrize("target", ["h100", "cpu"])
+def test_every_node_is_in_a_step_or_removed(lstm, tmp_path, target):
+    assert_every_node_is_explained(lstm.path, target=target)
+    nodes = """[same] a = Identity(x) [idle] d = Dropout(a) [zeros] z = ConstantOfShape(size) [plus] s = Add(d, z)
+        [unused] u = Exp(x) [kept] y = Tanh(s)"""
+    path = samples.save(
+        tmp_path / "m.onnx", nodes, {"x": np.zeros(3, np.float32)}, outputs=["y"], constants={"size": [3]}
+    )
+    reasons = assert_every_node_is_explained(path, target=target)
+    assert [reasons[name] for name in ("idle", "plus", "unused")] == [
+        "changes no value",
+        "added a tensor of zeros",
+        "no output needs it",
+    ]
+
+
+def test_repeated_layers_fold_and_steps_say_what_they_hold():
+    plan = fusible.explain(stacks.encoder(512, layers=12), torch.zeros(1, 128, 512), target="h100")
+    steps = plan.to_dict()["steps"]
+    assert len(table_of(str(plan))) < 15 < 12 * 6 <= len(steps)
+    assert_names(plan, ["layers.{0..11}.linear2", "not fused into the product before it"])
+    assert "layer norm" in steps[-1]["fused"]
+    assert steps[-1]["after"] == [len(steps) - 2]
+
+
+def test_a_layer_made_eight_times_wider_is_the_top_line(command, device, tmp_path):
+    model = stacks.mlp(tmp_path / "m.onnx", [512, 512, 512, 4096], ["/first", "/second", "/wide"])
+    result = command("profile", model, "--shape", "x=1024x512", "--device", device, "--seconds", "0")
+    assert table_of(result.stdout)[0].endswith(" /wide")
+
+
+def test_a_profile_is_the_plan_with_times_that_add_up(engine):
+    profile = fusible.profile(engine, sequences(3, 50), seconds=0).to_dict()
+    plan = engine.plan({"input": (3, 50, 13)}).to_dict()
+    assert [step["signature"] for step in profile["steps"]] == [step["signature"] for step in plan["steps"]]
+    assert all(step["measured_us"] > 0 for step in profile["steps"])
+    assert sum(step["measured_us"] for step in profile["steps"]) == pytest.approx(profile["measured_us"])
+    assert sum(step["share"] for step in profile["steps"]) == pytest.approx(1)
+    assert sum(group["time_us"] for group in profile["groups"]) == pytest.approx(profile["measured_us"])
+
+
+def test_a_module_is_profiled_on_its_example(device):
+    profile = fusible.profile(stacks.encoder(), torch.rand(2, 16, 64), device=device, seconds=0)
+    assert [step["kind"] for step in profile.to_dict()["steps"]].count("attention") == 3
+
+
+def test_the_trace_has_the_steps_one_after_another(command, lstm, device, tmp_path):
+    result = command("profile", lstm.path, "--device", device, "--seconds", "0", "--json", "--trace", "t.json")
+    steps = json.loads(result.stdout)["steps"]
+    events = [event for event in json.loads((tmp_path / "t.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    assert [event["name"] for event in events] == [f"{step['layer']}: {step['name']}" for step in steps]
+    ends = np.cumsum([step["measured_us"] for step in steps])
+    assert [event["ts"] + event["dur"] for event in events] == pytest.approx(ends)
+
+
+def test_a_saved_profile_reads_back(command, lstm, device, tmp_path):
+    saved = command("profile", lstm.path, "--device", device, "--seconds", "0", "--json").stdout
+    (tmp_path / "saved.json").write_text(saved)
+    assert command("profile", "saved.json", "--json").stdout == saved
+    assert fusible.profile(tmp_path / "saved.json").to_dict() == json.loads(saved)
+
+
+def test_a_report_does_not_replace_its_model(command, tmp_path):
+    model = stacks.mlp(tmp_path / "m.onnx", [4, 4])
+    assert "would replace" in command("explain", model, "--html", model, status=1).stderr
+
+
+def test_long_work_shows_progress_on_a_terminal_and_then_removes_it(lstm):
+    ours, theirs = pty.openpty()
+    line = [Path(fusible.__file__).with_name("bin") / "fusible", "bench", lstm.path, "--seconds", "1.5"]
+    subprocess.run(line, stdout=theirs, stderr=theirs, check=True)
+    progress, result = os.read(ours, 10_000).decode().rsplit("\r\x1b[K", 1)
+    assert " s: measuring" in progress
+    assert result.startswith("latency")
