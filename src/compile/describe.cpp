@@ -21,6 +21,10 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
   const Shape shape = evaluate(region.domain, sizes);
   if (const auto* recurrence = region.as<anchor::Recurrence>()) return name_recurrence(recurrence->op, layers++);
   if (region.as<anchor::PackRows>() != nullptr) return fmt::format("pack rows {}", to_string(shape));
+  if (region.as<anchor::Pad>() != nullptr) return fmt::format("pad to {}", to_string(shape));
+  if (region.as<anchor::Accumulate>() != nullptr) return fmt::format("accumulate {}", to_string(shape));
+  if (region.as<anchor::Sort>() != nullptr) return fmt::format("sort {}", to_string(shape));
+  if (region.as<anchor::Scatter>() != nullptr) return fmt::format("scatter into {}", to_string(shape));
   if (const auto* attention = region.as<anchor::Attention>()) {
     const Shape keys = evaluate(region.operands[1].view.shape(), sizes);
     return fmt::format("{}attention {} x {} x {}, {} heads", attention->causal ? "causal " : "", shape[2], keys[2],
@@ -36,7 +40,8 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
   if (region.as<anchor::Product>() == nullptr) return fmt::format("{} {}", kind_of(region), to_string(shape));
   const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
   const std::string batch = shape[0] == 1 ? "" : fmt::format(", {} times", shape[0]);
-  return fmt::format("product {} x {} x {}{}", shape[1], shape[2], depth, batch);
+  return fmt::format("{} {} x {} x {}{}", region.convolves ? "convolution" : "product", shape[1], shape[2], depth,
+                     batch);
 }
 
 std::string precision_of(const Region& region) {

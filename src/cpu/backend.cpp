@@ -47,6 +47,7 @@ class HostSequence final : public Sequence {
 std::shared_ptr<Executable> load_region(const Region& source) {
   if (source.as<anchor::PackRows>() != nullptr) return load_pack_rows(source);
   if (source.as<anchor::Recurrence>() != nullptr) return load_recurrence(source);
+  if (auto ordered = load_ordered(source)) return ordered;
   const Region region = with_scales_in_program(source);
   if (region.as<anchor::Product>() != nullptr) return load_product(region);
   if (region.as<anchor::Attention>() != nullptr) return load_attention(region);

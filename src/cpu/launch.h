@@ -45,8 +45,10 @@ class HostExecutable final : public Executable {
   std::shared_ptr<Prepared> prepared_;
 };
 
-/// For the anchors None, Integers and Gather.
+/// For the anchors None, Integers, Gather and Pad.
 std::shared_ptr<Executable> load_pointwise(const Region& region);
+/// For Accumulate, Sort and Scatter. Null for any other anchor.
+std::shared_ptr<Executable> load_ordered(const Region& region);
 /// For a row program.
 std::shared_ptr<Executable> load_rows(const Region& region);
 std::shared_ptr<Executable> load_attention(const Region& region);

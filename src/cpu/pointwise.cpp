@@ -1,4 +1,4 @@
-// Regions whose anchor makes each element on its own: None, Integers and Gather.
+// Regions whose anchor makes each element on its own: None, Integers, Gather and Pad.
 #include "cpu/epilogue.h"
 #include "cpu/gather.h"
 #include "cpu/threads.h"
@@ -86,9 +86,44 @@ class GatherLaunch final : public PointwiseLaunch {
   GatherReader reader_;
 };
 
+class PadLaunch final : public PointwiseLaunch {
+ public:
+  PadLaunch(const std::shared_ptr<const Prepared>& prepared, const Sizes& sizes)
+      : PointwiseLaunch(prepared, sizes), data_(prepared->region.operands[0].view.axes, sizes) {
+    for (const auto& [inner, extent, before, size] : prepared->region.as<anchor::Pad>()->axes) {
+      borders_.push_back({(inner * extent).evaluate(sizes), (inner * before).evaluate(sizes),
+                          (inner * (before + size)).evaluate(sizes)});
+    }
+  }
+
+ private:
+  // Of each `period` elements, those from `start` to `end` are inside.
+  struct Border {
+    int64_t period, start, end;
+  };
+
+  void make_elements(const Memory& memory, int64_t first, int64_t count, Pointer to) override {
+    for (int64_t done = 0; done < count;) {
+      int64_t run = count - done;
+      bool is_inside = true;
+      for (const auto& [period, start, end] : borders_) {
+        const int64_t place = (first + done) % period;
+        is_inside = is_inside && start <= place && place < end;
+        run = std::min(run, (place < start ? start : place < end ? end : period) - place);
+      }
+      read(memory.operand(is_inside ? 0 : 1), is_inside ? data_ : fill_, is_inside ? first + done : 0, run, to + done);
+      done += run;
+    }
+  }
+
+  Line data_, fill_{std::array{Line::Run{kTile, 0}}};
+  std::vector<Border> borders_;
+};
+
 }  // namespace
 
 std::shared_ptr<Executable> load_pointwise(const Region& region) {
+  if (region.as<anchor::Pad>() != nullptr) return std::make_shared<HostExecutable<Prepared, PadLaunch>>(region);
   if (region.as<anchor::Gather>() != nullptr) return std::make_shared<HostExecutable<Prepared, GatherLaunch>>(region);
   if (region.as<anchor::Integers>() != nullptr) {
     return std::make_shared<HostExecutable<Prepared, IntegersLaunch>>(region);

@@ -27,12 +27,16 @@ struct Requirement {
   /// What `got` is, such as "the batch size of the initial state".
   std::string what{};
 
+  bool holds(std::span<const int64_t> sizes) const {
+    const int64_t value = got.evaluate(sizes);
+    return value == wanted.evaluate(sizes) || (broadcasts && value == 1);
+  }
+
   /// Throws where it does not hold.
   void check(std::span<const int64_t> sizes) const {
-    const int64_t value = got.evaluate(sizes);
+    if (holds(sizes)) return;
     const int64_t right = wanted.evaluate(sizes);
-    require(value == right || (broadcasts && value == 1), "{} is {}, but must be {}{}", what, value, right,
-            broadcasts && right != 1 ? " or 1" : "");
+    fail("{} is {}, but must be {}{}", what, got.evaluate(sizes), right, broadcasts && right != 1 ? " or 1" : "");
   }
 };
 

@@ -113,6 +113,15 @@ std::optional<View> View::slice(int64_t axis, const Dim& start, const Dim& size,
     sliced = make_axis(size, *stride * step);
     return view;
   }
+  if (size == 1 && start.is_constant()) {
+    Dim rest = start;
+    for (; !sliced.empty(); sliced.pop_back()) {
+      const Dim outer = floor_div(rest, sliced.back().size);
+      view.offset = view.offset + (rest - outer * sliced.back().size) * sliced.back().stride;
+      rest = outer;
+    }
+    return view;
+  }
   // Only whole runs of the outermost factor keep their strides.
   const Factor outer = sliced.front();
   sliced.erase(sliced.begin());

@@ -8,6 +8,9 @@ namespace fusible::families {
 const Family& pointwise();
 const Family& row_program();
 const Family& pack_rows();
+const Family& accumulate();
+const Family& sort();
+const Family& scatter();
 const Family& wgmma_product();
 const Family& mma_product();
 const Family& wgmma_chain();

@@ -34,6 +34,19 @@ Dims Call::known_input(std::size_t i, std::string_view what) const {
   return std::move(*known);
 }
 
+Dims Call::size_input(std::size_t i, std::string_view what) const { return known_input(i, what); }
+
+std::vector<double> Call::real_input(std::size_t i, std::string_view what) const {
+  auto known = builder.known_reals(input(i));
+  if (!known) fail("the input '{}' must be a short list of constants, but '{}' is not", what, node.inputs[i]);
+  return std::move(*known);
+}
+
+Shape Call::axes(std::string_view name, int64_t rank) const {
+  const auto given = list<int64_t>(name);
+  return given.empty() ? first_integers(rank) : distinct_axes({given.begin(), given.end()}, rank);
+}
+
 Dim Call::known_number(std::size_t i, std::string_view what) const {
   const Dims known = known_input(i, what);
   require(known.size() == 1, "the input '{}' must have one element, not {}", what, known.size());
@@ -65,9 +78,9 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
 const OpTable& supported_ops() {
   static const OpTable kTable = [] {
     OpTable table;
-    for (const auto family :
-         {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops, layout_ops, linear_ops,
-          packing_ops, quantization_ops, recurrent_ops, reduction_ops, sequence_ops, tracing_ops}) {
+    for (const auto family : {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops,
+                              layout_ops, linear_ops, normalization_ops, convolution_ops, quantization_ops,
+                              resampling_ops, recurrent_ops, reduction_ops, sequence_ops, tracing_ops}) {
       table.merge(family());
     }
     return table;

@@ -1,6 +1,8 @@
 // What the lowering of an op sees, and the table of lowerings.
 #pragma once
 
+#include <algorithm>
+
 #include "onnx/model.h"
 #include "onnx/scope.h"
 #include "ops/builder.h"
@@ -30,7 +32,13 @@ struct Call {
 
   /// The elements of an input that must follow from sizes and constants. `what` names it in a refusal.
   Dims known_input(std::size_t i, std::string_view what) const;
-  /// The same, for an input with one element.
+  /// The same for sizes, which cannot be negative.
+  Dims size_input(std::size_t i, std::string_view what) const;
+  /// The elements of a small float input that must be constant.
+  std::vector<double> real_input(std::size_t i, std::string_view what) const;
+  /// The distinct axes that an attribute lists, or else all.
+  Shape axes(std::string_view name, int64_t rank) const;
+  /// As `known_input`, for an input with one element.
   Dim known_number(std::size_t i, std::string_view what) const;
   /// A list that was the attribute `name` before opset `since`, and is input `i` from then on.
   std::optional<Dims> known_list(std::string_view name, int64_t since, std::size_t i) const;
@@ -62,6 +70,11 @@ struct Call {
   bool flag(std::string_view name) const { return integer(name, 0) != 0; }
   /// Refuses any other text than these. The first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  /// The same, for choices in the order of an enum.
+  template <class Enum>
+  Enum choose(std::string_view name, std::initializer_list<std::string_view> choices) const {
+    return static_cast<Enum>(std::ranges::find(choices, choice(name, choices)) - choices.begin());
+  }
 };
 
 /// Adds the nodes of an op, and returns its results. It may return more than the node names.
@@ -73,15 +86,17 @@ using OpTable = std::map<std::string_view, Lowering>;
 OpTable attention_ops();
 OpTable constant_ops();
 OpTable control_ops();
+OpTable convolution_ops();
 OpTable einsum_ops();
 OpTable elementwise_ops();
 OpTable indexing_ops();
 OpTable layout_ops();
 OpTable linear_ops();
-OpTable packing_ops();
+OpTable normalization_ops();
 OpTable quantization_ops();
 OpTable recurrent_ops();
 OpTable reduction_ops();
+OpTable resampling_ops();
 OpTable sequence_ops();
 OpTable tracing_ops();
 

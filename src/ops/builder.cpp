@@ -60,6 +60,12 @@ Shape distinct_axes(Shape axes, int64_t rank) {
   return axes;
 }
 
+Shape axes_from(int64_t first, int64_t rank) {
+  Shape axes = first_integers(rank);
+  axes.erase(axes.begin(), axes.begin() + normalize_axis(first, rank));
+  return axes;
+}
+
 Dims broadcast_shapes(const Dims& a, const Dims& b) {
   Dims shape = pad_to_rank(a, b.size());
   for (std::size_t axis = 0; const Dim& other : pad_to_rank(b, a.size())) {
@@ -91,6 +97,56 @@ void Builder::require_size(const Dim& got, const Dim& wanted, std::string_view w
   Operands checks;
   checks.require_size({got, wanted, false, std::string(what)});
   for (Requirement& requirement : checks.requirements) graph_.requirements.add(std::move(requirement), sources_);
+}
+
+Dim Builder::new_symbol() {
+  graph_.symbols.push_back(fmt::format("measured_{}", graph_.symbols.size()));
+  return Dim::symbol(static_cast<int>(graph_.symbols.size()) - 1);
+}
+
+// Such as a test of a sample rate, or the number of a loop's next step.
+bool Builder::is_arithmetic_on_inputs(Value value, int depth) const {
+  constexpr int kDeepest = 6;
+  if (is_float(dtype(value)) || product(shape(value)) != 1 || depth == kDeepest) return false;
+  if (const auto known = known_integers(value)) {
+    return !known->front().is_constant() || std::abs(static_cast<double>(known->front().value())) < 0x1p30;
+  }
+  const Node& node = graph_.producer(value);
+  return node.op.as<ops::Input>() != nullptr ||
+         ((node.op.as<ops::Map>() != nullptr || node.op.as<ops::Reshape>() != nullptr) &&
+          std::ranges::all_of(node.inputs, [&](Value input) { return is_arithmetic_on_inputs(input, depth + 1); }));
+}
+
+Dims Builder::measure(Value value, bool is_signed) {
+  if (auto known = known_integers(value)) return std::move(*known);
+  if (const auto found = measured_.find(value); found != measured_.end()) return found->second;
+  const Dim count = product(shape(value));
+  require(count.is_constant() && count.value() <= 4 * kMaxRank && !is_float(dtype(value)), "cannot take sizes from {}",
+          type(value).to_string(graph_.symbols));
+  Dims elements;
+  // Exporters join a size from data with those that they know, which must stay known.
+  const Op op = graph_.producer(value).op;
+  if (op.as<ops::Reshape>() != nullptr || (op.as<ops::Concat>() != nullptr && op.as<ops::Concat>()->axis == 0)) {
+    for (const Value part : std::vector(graph_.producer(value).inputs)) {
+      std::ranges::move(measure(part, is_signed), std::back_inserter(elements));
+    }
+    return elements;
+  }
+  // The host often has an input already, and can do such arithmetic with no launch.
+  if (op.as<ops::Map>() != nullptr && (is_signed || dtype(value) == DType::kBool) && is_arithmetic_on_inputs(value)) {
+    KnownValues operands(graph_);
+    for (const Value input : std::vector(graph_.producer(value).inputs))
+      operands.remember(input, to_elements(measure(input, true)));
+    if (const auto folded = operands.fold(graph_.producer(value))) return to_dims(*folded);
+  }
+  ops::Measure measuring;
+  for (int64_t i = 0; i < count.value(); ++i) {
+    elements.push_back(measuring.positive.emplace_back(new_symbol()));
+    if (is_signed && dtype(value) != DType::kBool)
+      elements.back() = elements.back() - measuring.negative.emplace_back(new_symbol());
+  }
+  add_node(std::move(measuring), {value});
+  return measured_[value] = elements;
 }
 
 Value Builder::scalar(Scalar number, DType dtype) {
@@ -149,6 +205,13 @@ Value Builder::squeeze(Value x, int64_t axis) {
 }
 
 Value Builder::transpose(Value x, std::vector<int64_t> perm) { return add(ops::Transpose{std::move(perm)}, {x}); }
+
+Value Builder::move_axis(Value x, int64_t from, int64_t to) {
+  Shape order = first_integers(rank(x));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return from == to ? x : transpose(x, order);
+}
 
 Value Builder::broadcast_to(Value x, const Dims& shape) {
   x = reshape(x, pad_to_rank(this->shape(x), shape.size()));
@@ -278,6 +341,12 @@ Value Builder::matmul(Value a, Value b, DType result) {
       shape(b)[rank(b) - 2].is_constant() && !shape(a).back().is_constant() ? shape(b)[rank(b) - 2] : shape(a).back();
   a = conform(a, with_size(shape(a), rank(a) - 1, depth), "the product's first operand");
   b = conform(b, with_size(shape(b), rank(b) - 2, depth), "the product's second operand");
+  if (dtype(a) != DType::kF32 && !is_half(dtype(a))) {  // Tensor cores take no other type.
+    const Value columns = rank(a) == 1 ? b : unsqueeze(b, rank(b) - 2);
+    const int64_t summed = std::max(rank(a) + 1, rank(columns)) - 2;
+    return reduce({unsqueeze(a, rank(a)), columns}, {summed}, false,
+                  [&](auto in) { return row_sum(in[0] * in[1]).cast(result); });
+  }
   if (rank(b) > 2) {
     const auto matrices = [&](Value x) { return Dims(shape(x).begin(), shape(x).end() - 2); };
     const Dims common = broadcast_shapes(matrices(a), matrices(b));

@@ -53,6 +53,7 @@ class Expr {
   friend Expr lerp(Expr a, Expr b, Expr t) { return apply(Opcode::kLerp, {a, b, t}); }
   friend Expr pow(Expr a, Expr b) { return apply(Opcode::kPow, {a, b}); }
   friend Expr abs(Expr a) { return apply(Opcode::kAbs, {a}); }
+  friend Expr floor(Expr a) { return apply(Opcode::kFloor, {a}); }
   friend Expr ceil(Expr a) { return apply(Opcode::kCeil, {a}); }
   friend Expr round(Expr a) { return apply(Opcode::kRound, {a}); }
   friend Expr sqrt(Expr a) { return apply(Opcode::kSqrt, {a}); }

@@ -46,11 +46,32 @@ Expr softmax(Expr x) {
   return power / row_sum(power);
 }
 
+// The maximum's own 1 stays out of the sum, or a logarithm near 0 would lose its digits.
+Expr log_softmax(Expr x) {
+  const Expr shifted = x - row_max(x);
+  const Expr is_peak = equal(shifted, 0);
+  const Expr others = row_sum(select(is_peak, 0, exp(shifted))) + (row_sum(is_peak.cast(x.dtype())) - 1);
+  return shifted - log1p(others);
+}
+
 // The quotient takes back the rounding of 1 + x, which matters where x is small.
 Expr log1p(Expr x) {
   const Expr sum = x + 1;
   return select(equal(sum, 1), x, select(x > 1, log(sum), log(sum) * (x / (sum - 1))));
 }
+
+// The rational function is within 0.005. A step of Newton's method for tan(y) = x then cubes the error.
+Expr atan(Expr x) {
+  const Expr small = min(abs(x), 1 / abs(x));
+  Expr angle = small / (small * small * 0.28 + 1);
+  for (int steps = x.dtype() == DType::kF64 ? 2 : 1; steps > 0; --steps) {
+    angle = angle + (small * cos(angle) - sin(angle)) / (cos(angle) + small * sin(angle));
+  }
+  return sign(x) * select(abs(x) > 1, std::numbers::pi / 2 - angle, angle);
+}
+
+Expr asin(Expr x) { return atan(x / sqrt((1 - x) * (1 + x))); }
+Expr acos(Expr x) { return atan(sqrt((1 - x) / (1 + x))) * 2; }
 
 Expr sinh(Expr x) { return sign(x) * half_exp(x) * -expm1(abs(x) * -2); }
 Expr cosh(Expr x) { return half_exp(x) + 0.25 / half_exp(x); }

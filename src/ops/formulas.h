@@ -15,9 +15,13 @@ Expr gelu(Expr x);
 Expr gelu_tanh(Expr x);
 /// Along the row.
 Expr softmax(Expr x);
+Expr log_softmax(Expr x);
 
 /// log(1 + x).
 Expr log1p(Expr x);
+Expr atan(Expr x);
+Expr asin(Expr x);
+Expr acos(Expr x);
 Expr sinh(Expr x);
 Expr cosh(Expr x);
 Expr asinh(Expr x);

@@ -209,6 +209,18 @@ std::optional<Dims> KnownValues::integers(Value value) const {
   return elements ? std::optional(to_dims(*elements)) : std::nullopt;
 }
 
+std::optional<std::vector<double>> KnownValues::reals(Value value) const {
+  const auto elements = is_small(graph_.type(value)) ? find(value) : std::nullopt;
+  if (!elements) return std::nullopt;
+  std::vector<double> reals;
+  for (const KnownElement& element : *elements) {
+    const auto scalar = to_scalar(element);
+    if (!scalar) return std::nullopt;
+    reals.push_back(to_double(*scalar));
+  }
+  return reals;
+}
+
 std::optional<KnownElements> KnownValues::fold(const Node& node) const {
   if (node.types.size() != 1 || !is_small(node.types[0])) return std::nullopt;
   if (const auto* iota = node.op.as<ops::Iota>()) return to_elements(to_dims(first_integers(iota->count.value())));

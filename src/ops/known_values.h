@@ -30,6 +30,8 @@ class KnownValues {
 
   /// The elements of an integer or bool tensor, in row-major order.
   std::optional<Dims> integers(Value value) const;
+  /// Those of a small float tensor, if none depends on a dynamic size.
+  std::optional<std::vector<double>> reals(Value value) const;
   /// What a node would give, if that is small and follows from what is known. The node has its types.
   std::optional<KnownElements> fold(const Node& node) const;
   void remember(Value value, KnownElements elements) { folded_.emplace(value, std::move(elements)); }

@@ -21,7 +21,8 @@ Op read_op(std::string_view name, TextReader& reader) {
 Graph parse_graph(const GraphText& text) {
   using namespace ops;  // NOLINT(google-build-using-namespace)
   return parse_graph(text, read_op<Input, Constant, SizeList, Iota, Reshape, Transpose, Slice, Expand, Concat, Gather,
-                                   Map, Reduce, MatMul, Quantize, Dequantize, Unpack, Attention, Recurrence>);
+                                   Map, Reduce, MatMul, Quantize, Dequantize, Unpack, Attention, Recurrence, Pad,
+                                   Windows, Accumulate, Sort, Scatter, Measure, Branch, Loop>);
 }
 
 }  // namespace fusible

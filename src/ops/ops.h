@@ -3,11 +3,14 @@
 
 #include "ir/text.h"
 #include "ops/attention.h"
+#include "ops/control.h"
 #include "ops/layout.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
+#include "ops/ordered.h"
 #include "ops/recurrence.h"
 #include "ops/sources.h"
+#include "ops/windows.h"
 
 namespace fusible {
 

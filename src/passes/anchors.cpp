@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/ops.h"
+#include "passes/node_kinds.h"
 
 namespace fusible {
 namespace {
@@ -96,7 +97,40 @@ void set_gather(Region& region, int64_t axis) {
   indices.insert(indices.end(), last, repeated.end());
 }
 
+void set_pad(Region& region, const ops::Pad& op) {
+  View& data = region.operands[0].view;
+  anchor::Pad pad;
+  for (int axis = 0; axis < data.rank(); ++axis) {
+    if (op.before[axis] == 0 && op.after[axis] == 0) continue;
+    pad.axes.push_back({product(std::span(region.domain).subspan(axis + 1)), region.domain[axis], op.before[axis],
+                        size_of(data.axes[axis])});
+    data = data.slice(axis, 0 - op.before[axis], region.domain[axis]).value();
+  }
+  region.operands[1].view.axes = View::repeated(region.domain).axes;
+  region.anchor = std::move(pad);
+}
+
+void set_ordered(Region& region, const Op& op) {
+  if (const auto* scatter = op.as<ops::Scatter>()) {
+    region.anchor = *scatter;
+    return;
+  }
+  region.anchor = op.as<ops::Sort>() != nullptr ? Anchor(*op.as<ops::Sort>()) : *op.as<ops::Accumulate>();
+  set_rows(region);
+}
+
 }  // namespace
+
+bool can_read(const Op& op, const View& first_operand) {
+  const auto* gather = op.as<ops::Gather>();
+  const auto* pad = op.as<ops::Pad>();
+  for (int axis = 0; axis < first_operand.rank(); ++axis) {
+    const bool is_indexed =
+        gather != nullptr ? gather->axis == axis : pad != nullptr && pad->before[axis] + pad->after[axis] != 0;
+    if (is_indexed && !single_stride(first_operand.axes[axis])) return false;
+  }
+  return true;
+}
 
 void set_rows(Region& region) {
   for (auto* accesses : {&region.operands, &region.loads, &region.stores}) {
@@ -115,6 +149,10 @@ void set_anchor(Region& region, const Node& node) {
     set_attention(region, *attention);
   } else if (const auto* gather = node.op.as<ops::Gather>()) {
     set_gather(region, gather->axis);
+  } else if (const auto* pad = node.op.as<ops::Pad>()) {
+    set_pad(region, *pad);
+  } else if (is_ordered(node.op)) {
+    set_ordered(region, node.op);
   } else if (const auto* sizes = node.op.as<ops::SizeList>()) {
     region.anchor = anchor::Integers{sizes->values};
   } else if (node.op.as<ops::Iota>() != nullptr) {

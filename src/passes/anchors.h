@@ -10,6 +10,9 @@ namespace fusible {
 /// of the node's result.
 void set_anchor(Region& region, const Node& node);
 
+/// Whether the anchor can read its first operand through this view. A gathered or padded axis needs one stride.
+bool can_read(const Op& op, const View& first_operand);
+
 /// Gives a region with a row program the domain [rows, columns].
 void set_rows(Region& region);
 

@@ -135,13 +135,18 @@ class Fuser {
     }
   }
 
+  // Windows that tile their input are only a layout.
+  bool is_of_windows(Value value) const {
+    const auto* windows = graph_.producer(ViewChain{value}.unwrapped(graph_, is_invertible).base).op.as<ops::Windows>();
+    return windows != nullptr && windows->sizes != windows->strides;
+  }
+
   void add_operands(Region& region, const Node& node) {
     for (const Value input : node.inputs) region.operands.push_back(access_of(input));
-    const auto* gather = node.op.as<ops::Gather>();
-    if (gather != nullptr && !single_stride(region.operands[0].view.axes[gather->axis])) {
-      region.operands[0] = dense_copy(node.inputs[0], node);
-    }
-    if (gather != nullptr) return;
+    if (node.inputs.empty()) return;
+    if (!can_read(node.op, region.operands[0].view)) region.operands[0] = dense_copy(node.inputs[0], node);
+    if (!is_product(node.op) && node.op.as<ops::Recurrence>() == nullptr) return;
+    region.convolves = is_of_windows(node.inputs[0]);
     // Only the tensors that go into tensor cores unscaled need a bound.
     const bool recurs = node.op.as<ops::Recurrence>() != nullptr;
     const std::size_t first = recurs ? ops::Recurrence::kFirstState : 0;
@@ -187,7 +192,7 @@ class Fuser {
 
   void lower_kernel(const std::vector<int>& group) {
     const Node& root = graph_.nodes()[group.back()];
-    const bool has_program = root.op.as<ops::Recurrence>() == nullptr;
+    const bool has_program = root.op.as<ops::Recurrence>() == nullptr && !is_ordered(root.op);
     const bool collapses = root.op.as<ops::Reduce>() != nullptr;
     Region region{.domain = collapses ? graph_.type(root.inputs[0]).shape : root.types[0].shape};
     for (int i = 0; i < std::ssize(root.types); ++i) {

@@ -19,7 +19,7 @@ constexpr int kShared = -2;
 
 bool takes_epilogue(const Op& op) {
   return is_product(op) || op.as<ops::Gather>() != nullptr || op.as<ops::Iota>() != nullptr ||
-         op.as<ops::SizeList>() != nullptr;
+         op.as<ops::SizeList>() != nullptr || op.as<ops::Pad>() != nullptr;
 }
 
 // Whether it is an anchor whose kernel does not hold whole rows.

@@ -30,6 +30,7 @@ class Placer {
     for (int i = static_cast<int>(graph_.nodes().size()) - 1; i >= 0; --i) {
       const Node& node = graph_.nodes()[i];
       if (node.op.as<ops::MatMul>() != nullptr) place_in_new_buffer(node.inputs[0], /*aligned_rows=*/true);
+      if (node.op.as<ops::Windows>() != nullptr) place_channels_last(node.inputs[0]);
       if (node.op.as<ops::Concat>() == nullptr) continue;
       place_in_new_buffer({i}, /*aligned_rows=*/false);
       const std::vector<Access> parts = split_concat(graph_, node, placement_.places.at({i}));
@@ -45,6 +46,11 @@ class Placer {
     if (!place(value, model_.allocate(role_of_result(is_constant_[value.node]), dtype, shape, pitch))) {
       model_.buffers.pop_back();
     }
+  }
+
+  void place_channels_last(Value image) {
+    place_in_new_buffer(image, /*aligned_rows=*/false);
+    if (graph_.producer(image).op.as<ops::Pad>() != nullptr) place_channels_last(graph_.producer(image).inputs[0]);
   }
 
   // Whether the node that computes `value` can store it in `access`.

@@ -15,8 +15,8 @@ struct Placement {
   std::vector<Access> outputs;
 };
 
-/// Works back from the users that need one layout (outputs, concatenations, products) through reshapes, transposes and
-/// concatenations to the node that computes the elements. Adds the buffers to `model`.
+/// Works back from the users that need one layout (outputs, concatenations, products, windows) through reshapes,
+/// transposes and concatenations to the node that computes the elements. Adds the buffers to `model`.
 Placement place_values(const Graph& graph, const std::vector<bool>& is_constant, FusedModel& model);
 
 /// The part of a concatenation's result that each input fills. Empty if `whole` cannot be cut there.

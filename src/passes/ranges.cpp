@@ -217,7 +217,7 @@ Extent Ranges::compute(Value value) {
     return std::isnan(bound) ? Extent{} : Extent{{-bound, bound}};
   }
   const Program* program = program_of(node.op);
-  if (program == nullptr && node.op.as<ops::Concat>() == nullptr) return {};
+  if (program == nullptr && node.op.as<ops::Concat>() == nullptr && node.op.as<ops::Pad>() == nullptr) return {};
   std::vector<Extent> inputs;
   for (const Value input : node.inputs) inputs.push_back(extent_of(input));
   if (program != nullptr) {

@@ -10,6 +10,7 @@
 #include "ir/graph.h"
 #include "ir/program.h"
 #include "ir/view.h"
+#include "ops/ordered.h"
 #include "ops/recurrence.h"
 
 namespace fusible {
@@ -81,6 +82,23 @@ struct Integers {
 struct Gather {
   Dim size, stride;
 };
+
+/// Operands: the data and the fill, both over the domain. An element is the data's where it is inside on every padded
+/// axis, and the data must not be read elsewhere.
+struct Pad {
+  /// Element number i of the domain, in row-major order, is inside where 0 <= i / inner % extent - before < size.
+  struct Axis {
+    Dim inner, extent, before, size;
+  };
+  std::vector<Axis> axes;
+};
+
+// These three have no program. Their operands and their store are the op's inputs and result, with the axes before
+// the last merged into one, and the domain is the result's.
+using Accumulate = ops::Accumulate;
+using Sort = ops::Sort;
+/// A position out of range is skipped, and reported.
+using Scatter = ops::Scatter;
 
 /// Domain [batch, M, N]. Operands: a[batch, M, K] and b[batch, N, K]. An element is their float32 sum over K.
 struct Product {
@@ -172,7 +190,8 @@ struct PackRows {
 
 using Anchor =
     std::variant<anchor::None, anchor::Integers, anchor::Gather, anchor::Product, anchor::Chain, anchor::Attention,
-                 anchor::Recurrence, anchor::PackRows, anchor::PackedProduct, anchor::PackCodes, anchor::Fp4Product>;
+                 anchor::Recurrence, anchor::PackRows, anchor::PackedProduct, anchor::PackCodes, anchor::Fp4Product,
+                 anchor::Pad, anchor::Accumulate, anchor::Sort, anchor::Scatter>;
 
 struct Region {
   Anchor anchor{};
@@ -190,6 +209,8 @@ struct Region {
   std::vector<Access> loads{}, stores{};
   /// Whether functions such as tanh must be accurate to float32's last bits.
   bool exact = false;
+  /// Whether it sums over the windows of a convolution. Only reports ask.
+  bool convolves = false;
 
   std::vector<std::string> sources{}, notes{};
 

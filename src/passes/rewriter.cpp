@@ -91,7 +91,8 @@ Value Rewriter::add(Node node) {
   const Value root = graph_.add(std::move(node));
   const Node& added = graph_.producer(root);
   is_constant_.push_back(is_constant_node(added, is_constant_));
-  int anchor = !is_constant_.back() && (is_product(added.op) || reduces_rows(added.op)) ? root.node : -1;
+  const bool is_tap = added.op.as<ops::Slice>() != nullptr && op<ops::Windows>(added.inputs[0]) != nullptr;
+  int anchor = !is_constant_.back() && (is_product(added.op) || reduces_rows(added.op) || is_tap) ? root.node : -1;
   if (added.op.as<ops::Map>() != nullptr || is_invertible(added.op)) {
     for (const Value input : added.inputs) anchor = std::max(anchor, latest_anchor(input));
   }

@@ -48,8 +48,8 @@ class Rewriter {
   /// Whether a cast that can change a value must stay.
   bool keeps_roundings() const { return keeps_roundings_; }
   bool is_constant(Value value) const { return is_constant_[value.node]; }
-  /// The number of the last product or row reduction that the value follows from through maps, reshapes and transposes
-  /// alone, or -1.
+  /// The number of the last product, row reduction or tap of a window that the value follows from through maps,
+  /// reshapes and transposes alone, or -1.
   int latest_anchor(Value value) const { return latest_anchors_[value.node]; }
 
   const Graph& graph() const { return graph_; }

@@ -50,6 +50,7 @@ class Shrinker {
       return expand(small, shape);
     }
     if (const auto* slice = node.op.as<ops::Slice>(); slice != nullptr && sizes[slice->axis] == 1) return small;
+    if (node.op.as<ops::Windows>() != nullptr) return rw_.add(node.op, {expand(small, whole)});
     if (node.op.as<ops::Reshape>() == nullptr || sizes == whole) return rw_.add(node.op, {small});
     // The small value can be reshaped if each new axis only repeats, or never does.
     auto view = View::dense(sizes).expand(whole);
@@ -72,6 +73,7 @@ std::optional<View> apply_view(const Op& op, const View& view) {
   if (const auto* reshape = op.as<ops::Reshape>()) return view.reshape(reshape->shape);
   if (const auto* transpose = op.as<ops::Transpose>()) return view.transpose(transpose->perm);
   if (const auto* slice = op.as<ops::Slice>()) return view.slice(slice->axis, slice->start, slice->size, slice->step);
+  if (const auto* windows = op.as<ops::Windows>()) return windows->over(view);
   return view.expand(op.as<ops::Expand>()->shape);
 }
 

@@ -50,12 +50,16 @@ std::string print(const Program& program) {
 
 std::string_view kind_of(const Region& region) {
   if (region.as<anchor::Recurrence>() != nullptr) return "rnn";
-  if (region.as<anchor::Product>() != nullptr || region.as<anchor::Chain>() != nullptr) return "gemm";
+  if (region.as<anchor::Product>() != nullptr) return region.convolves ? "conv" : "gemm";
+  if (region.as<anchor::Chain>() != nullptr) return "gemm";
+  if (region.as<anchor::Accumulate>() != nullptr) return "reduce";
+  if (region.as<anchor::Sort>() != nullptr || region.as<anchor::Scatter>() != nullptr) return "other";
   if (region.as<anchor::Attention>() != nullptr) return "attention";
   if (region.program.reduces_rows()) return "reduce";
   if (region.as<anchor::Gather>() != nullptr) return "gather";
   if (region.as<anchor::PackRows>() != nullptr) return region.stores.size() > 1 ? "reduce" : "copy";
-  return region.as<anchor::None>() != nullptr && region.program.is_identity() ? "copy" : "pointwise";
+  const bool only_reads = region.as<anchor::None>() != nullptr || region.as<anchor::Pad>() != nullptr;
+  return only_reads && region.program.is_identity() ? "copy" : "pointwise";
 }
 
 std::string signature_of(const Region& region, const Sizes& sizes) {
@@ -86,6 +90,14 @@ std::string signature_of(const Region& region, const Sizes& sizes) {
     for (const Program& cell : op.cells) text += " " + print(cell);
   }
   if (const auto* chain = region.as<anchor::Chain>()) text += " between " + print(chain->between);
+  if (const auto* pad = region.as<anchor::Pad>()) {
+    for (const auto& [inner, extent, before, size] : pad->axes)
+      text += " padded " + to_string(evaluate(Dims{inner, extent, before, size}, sizes));
+  }
+  if (const auto* running = region.as<anchor::Accumulate>())
+    text += fmt::format(" running {}", name_of(running->combine));
+  if (const auto* scatter = region.as<anchor::Scatter>()) text += fmt::format(" scatter {}", name_of(scatter->combine));
+  if (const auto* sort = region.as<anchor::Sort>()) text += sort->descending ? " descending" : " ascending";
   if (attention != nullptr) {
     text += " score " + print(attention->score);
     if (attention->causal) text += fmt::format(" causal {}", attention->causal->evaluate(sizes));

@@ -125,7 +125,6 @@ def test_a_patch_embedding_is_a_product(judge):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("y = Conv(x, x)", "only supported as a patch embedding"),
         ('y = Einsum<equation="ab->a">(x)', "does not fit an input with 3 axes"),
         ('y = Einsum<equation="abc->ad">(x)', "label 'd' must be in an input"),
         ('y = Einsum<equation="a.c">(x)', "other things than letters"),

@@ -21,16 +21,30 @@ __forceinline__ void read_anchor(const Arguments& a, Index, Index first, AnchorV
                          value));
 }
 
+void define_pad(Source& source, const anchor::Pad& pad) {
+  std::string inside = "true";
+  int64_t together = 8;
+  for (const auto& [inner, extent, before, size] : pad.axes) {
+    inside += fmt::format(" && Bits64(modulo(over(i, {}), {}) - {}) < Bits64({})", source.print(inner),
+                          source.print(extent), source.print(before), source.print(size));
+    for (const Dim& edge : {before, size, extent}) together = std::gcd(together, (inner * edge).known_divisor());
+  }
+  source.add(fmt::format("__forceinline__ bool is_inside(const Arguments& a, Index i) {{ return {}; }}", inside));
+  source.define("kTogether", together);
+  source.include("pointwise/pad.cuh");
+}
+
 }  // namespace
 
 bool has_plain_anchor(const Region& region) {
   return region.as<anchor::None>() != nullptr || region.as<anchor::Integers>() != nullptr ||
-         region.as<anchor::Gather>() != nullptr;
+         region.as<anchor::Gather>() != nullptr || region.as<anchor::Pad>() != nullptr;
 }
 
 void define_plain_anchor(Source& source, const Region& region) {
   const auto* gather = region.as<anchor::Gather>();
-  source.add(write_epilogue(region, gather != nullptr ? region.operands[0].dtype : DType::kI64));
+  source.add(write_epilogue(region, region.operands.empty() ? DType::kI64 : region.operands[0].dtype));
+  if (const auto* pad = region.as<anchor::Pad>()) return define_pad(source, *pad);
   if (gather == nullptr) {
     // A program without an anchor ignores the integers.
     const auto* integers = region.as<anchor::Integers>();

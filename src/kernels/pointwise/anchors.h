@@ -1,4 +1,4 @@
-// The anchors that a thread can compute alone: none, integers and gathers.
+// The anchors that a thread can compute alone: none, integers, gathers and pads.
 #pragma once
 
 #include "kernels/common/source.h"

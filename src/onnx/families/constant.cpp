@@ -32,7 +32,7 @@ Values constant(const Call& call) {
 }
 
 Values constant_of_shape(const Call& call) {
-  const Dims shape = call.known_input(0, "shape");
+  const Dims shape = call.size_input(0, "shape");
   if (!call.has("value")) return {call.builder.splat(0.0, DType::kF32, shape)};
   const Tensor value = call.attribute<ModelTensor>("value").load();
   require(value.count() == 1, "the value must have one element, not {}", value.count());

@@ -112,12 +112,7 @@ class Contraction {
   }
 
   Value multiply_matrices(Value a, Value b, bool sums) {
-    const DType dtype = b_.dtype(a);
-    if (!sums) return b_.map({a, b}, [](auto in) { return in[0] * in[1]; });
-    if (dtype == DType::kF32 || is_half(dtype)) return b_.matmul(a, b, dtype);
-    const int rank = b_.rank(a);
-    return b_.reduce({b_.unsqueeze(a, rank), b_.unsqueeze(b, rank - 2)}, {rank - 1}, false,
-                     [](auto in) { return row_sum(in[0] * in[1]); });
+    return sums ? b_.matmul(a, b, b_.dtype(a)) : b_.map({a, b}, [](auto in) { return in[0] * in[1]; });
   }
 
   Builder& b_;

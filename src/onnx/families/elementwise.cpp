@@ -102,6 +102,14 @@ Expr hard_sigmoid(Expr x, const Call& call) {
   return formulas::hard_sigmoid(x, call.real("alpha", 0.2), call.real("beta", 0.5));
 }
 
+Expr swish(Expr x, const Call& call) { return x * sigmoid(x * call.real("alpha", 1)); }
+
+Lowering gated(Expr (*gate)(Expr, const Call&)) {
+  return with_inputs(2, [gate](Arguments in, const Call& call) {
+    return (gate(in[0].widen(), call) * in[1].widen()).cast(in[0].dtype());
+  });
+}
+
 // The bounds are attributes before opset 11, and optional inputs from then on.
 Values clip(const Call& call) {
   Values inputs{call.input(0)};
@@ -162,6 +170,9 @@ OpTable elementwise_ops() {
       {"Sub", opcode(kSubtract)},
       {"Sum", variadic(kAdd)},
       // Functions.
+      {"Acos", function(formulas::acos)},
+      {"Asin", function(formulas::asin)},
+      {"Atan", function(formulas::atan)},
       {"Acosh", function(formulas::acosh)},
       {"Asinh", function(formulas::asinh)},
       {"Atanh", function(formulas::atanh)},
@@ -169,7 +180,9 @@ OpTable elementwise_ops() {
       {"Cosh", function(formulas::cosh)},
       {"Erf", opcode(kErf)},
       {"Exp", opcode(kExp)},
+      {"Expm1", opcode(kExpm1)},
       {"Log", opcode(kLog)},
+      {"Log1p", function(formulas::log1p)},
       {"Sin", opcode(kSin)},
       {"Sinh", function(formulas::sinh)},
       {"Tan", function([](Expr x) { return sin(x) / cos(x); })},
@@ -194,6 +207,7 @@ OpTable elementwise_ops() {
       // Activations.
       {"Celu", function(celu)},
       {"Elu", function([](Expr x, const Call& call) { return elu(x, call.real("alpha", 1)); })},
+      {"GeGLU", gated(onnx::gelu)},
       {"Gelu", function(onnx::gelu)},
       {"HardSigmoid", function(onnx::hard_sigmoid)},
       {"HardSwish", function([](Expr x) { return x * formulas::hard_sigmoid(x, 1.0 / 6, 0.5); })},
@@ -206,7 +220,8 @@ OpTable elementwise_ops() {
       {"Sigmoid", opcode(kSigmoid)},
       {"Softplus", opcode(kSoftplus)},
       {"Softsign", function(softsign)},
-      {"Swish", function([](Expr x, const Call& call) { return x * sigmoid(x * call.real("alpha", 1)); })},
+      {"SwiGLU", gated(swish)},
+      {"Swish", function(swish)},
       {"Tanh", opcode(kTanh)},
       {"ThresholdedRelu",
        function([](Expr x, const Call& call) { return thresholded_relu(x, call.real("alpha", 1)); })},

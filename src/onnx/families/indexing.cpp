@@ -1,67 +1,119 @@
-// Ops that pick an element or a row by several indices, such as each sequence's last step. Each becomes one Gather.
+// Ops that read or write at indices, and those that find indices.
+#include "ops/indexing.h"
+
 #include "onnx/call.h"
 
 namespace fusible::onnx {
 namespace {
 
-// x[i0, i1, ...] with a tensor of indices for each of the leading axes. A negative index counts from the end.
-Value gather_points(Builder& b, Value x, const Values& indices) {
-  // An index out of range could alias another element. It makes the position -1, and at last one that Gather reports.
-  constexpr double kPastAnyEnd = 0x1p62;
-  const Dims shape = b.shape(x);
-  Value position = b.scalar(0.0, DType::kI64);
-  for (std::size_t axis = 0; axis < indices.size(); ++axis) {
-    position = b.map({position, indices[axis], b.sizes({shape[axis]}, {DType::kI64})}, [](auto in) {
-      const Expr size = in[2];
-      const Expr index = select(in[1] < 0, in[1] + size, in[1]);
-      return select((in[0] >= 0) & (index >= 0) & (index < size), in[0] * size + index, -1);
-    });
-  }
-  position = b.map({position}, [&](auto in) { return select(in[0] < 0, kPastAnyEnd, in[0]); });
-  Dims rows(shape.begin() + std::ssize(indices), shape.end());
-  rows.insert(rows.begin(), product(std::span(shape).first(indices.size())));
-  return b.gather(b.reshape(x, rows), position, 0);
+int64_t axis_of(const Call& call, int64_t absent = 0) {
+  return normalize_axis(call.integer("axis", absent), call.builder.rank(call.input(0)));
 }
 
-Value read_indices(const Call& call) {
-  const DType dtype = call.builder.dtype(call.input(1));
-  require(is_signed_integer(dtype), "the indices cannot be {}", name_of(dtype));
-  return call.builder.cast(call.input(1), DType::kI64);
-}
-
-Values gather_elements(const Call& call) {
+Values element_points(const Call& call) {
   Builder& b = call.builder;
-  const Value x = call.input(0);
-  const Value given = read_indices(call);
-  require(b.rank(given) == b.rank(x), "the indices must have {} axes, not {}", b.rank(x), b.rank(given));
-  const int64_t chosen = normalize_axis(call.integer("axis", 0), b.rank(x));
-  Values indices;
-  for (int64_t axis = 0; axis < b.rank(x); ++axis) {
-    indices.push_back(axis == chosen ? given : b.positions_along(b.shape(given), axis));
-  }
-  return {gather_points(b, x, indices)};
+  const int rank = b.rank(call.input(0));
+  require(b.rank(call.input(1)) == rank, "the indices must have {} axes, not {}", rank, b.rank(call.input(1)));
+  return points_along(b, call.input(1), axis_of(call));
 }
 
-Values gather_nd(const Call& call) {
+// Each row of the indices is a point.
+Values listed_points(const Call& call) {
   Builder& b = call.builder;
-  const Value x = call.input(0);
-  const Value given = read_indices(call);
+  const Value given = call.input(1);
   const int64_t batch_rank = call.integer("batch_dims", 0);
   const int64_t last = b.rank(given) - 1;
   require(0 <= batch_rank && batch_rank <= last, "batch_dims must be less than the indices' rank, {}", last + 1);
   Dims points = b.shape(given);
   const Dim depth = points.back();
   points.pop_back();
-  require(depth.is_constant() && depth != 0 && batch_rank + depth.value() <= b.rank(x),
-          "the indices' last size must be static, and from 1 to {}", b.rank(x) - batch_rank);
+  const int64_t most = b.rank(call.input(0)) - batch_rank;
+  require(depth.is_constant() && depth != 0 && depth.value() <= most,
+          "the indices' last size must be static, and from 1 to {}", most);
   Values indices;
   for (int64_t axis = 0; axis < batch_rank; ++axis) indices.push_back(b.positions_along(points, axis));
   for (const Value part : b.split(given, last, Dims(depth.value(), 1))) indices.push_back(b.squeeze(part, last));
-  return {gather_points(b, x, indices)};
+  return indices;
+}
+
+Values gather(const Call& call) { return {call.builder.gather(call.input(0), call.input(1), axis_of(call))}; }
+
+Lowering gather_at(Values (*points)(const Call&)) {
+  return [=](const Call& call) -> Values { return {add_gather_points(call.builder, call.input(0), points(call))}; };
+}
+
+Lowering scatter_at(Values (*points)(const Call&)) {
+  return [=](const Call& call) -> Values {
+    const auto combine = call.choose<ops::Combine>("reduction", {"none", "add", "mul", "min", "max"});
+    return {add_scatter_points(call.builder, call.input(0), points(call), call.input(2), combine)};
+  };
+}
+
+// Writes a step's keys or values into a cache of a fixed size.
+Values tensor_scatter(const Call& call) {
+  Builder& b = call.builder;
+  const Value cache = call.input(0);
+  const int64_t axis = axis_of(call, -2);
+  require(axis > 0 && b.rank(call.input(1)) == b.rank(cache), "needs inputs of one rank, and an axis after the batch");
+  const Dims steps(b.shape(call.input(1)).begin(), b.shape(call.input(1)).begin() + axis + 1);
+  Dims column(axis + 1, 1);
+  column[0] = steps[0];
+  const Value starts = call.optional_input(2) ? b.reshape(call.input(2), column) : b.size(0);
+  const bool wraps = call.choice("mode", {"linear", "circular"}) == "circular";
+  const Value places =
+      b.map({b.broadcast_to(b.positions_along(steps, axis), steps), starts, b.size(b.shape(cache)[axis])},
+            [&](auto in) { return wraps ? (in[0] + in[1]) % in[2] : in[0] + in[1]; });
+  return {add_scatter_points(b, cache, points_along(b, places, axis), call.input(1), ops::Combine::kReplace)};
+}
+
+Values reverse_sequence(const Call& call) {
+  Builder& b = call.builder;
+  const Value x = call.input(0);
+  const int64_t time = call.integer("time_axis", 0);
+  require(b.rank(x) >= 2 && (time == 0 || time == 1) && call.integer("batch_axis", 1) == 1 - time,
+          "time_axis and batch_axis must be the first two axes");
+  const Dims steps(b.shape(x).begin(), b.shape(x).begin() + 2);
+  const Value lengths = b.unsqueeze(b.conform(call.input(1), {steps[1 - time]}, "the lengths"), time);
+  const Value sources = b.map({b.positions_along(steps, time), lengths},
+                              [](auto in) { return select(in[0] < in[1], in[1] - 1 - in[0], in[0]); });
+  return {add_gather_points(b, x, points_along(b, sources, time))};
+}
+
+Values top_k(const Call& call) {
+  constexpr int64_t kCountAsInput = 10;
+  const Dims count = call.model.opset >= kCountAsInput ? call.size_input(1, "K") : Dims{call.attribute<int64_t>("k")};
+  require(count.size() == 1, "the input 'K' must have one element, not {}", count.size());
+  return add_sorted(call.builder, call.input(0), axis_of(call, -1), count[0], call.integer("largest", 1) != 0);
+}
+
+Values one_hot(const Call& call) {
+  Builder& b = call.builder;
+  const int64_t axis = normalize_axis(call.integer("axis", -1), b.rank(call.input(0)) + 1);
+  const Value indices = b.unsqueeze(b.cast(call.input(0), DType::kI64), axis);
+  Dims shape = b.shape(indices);
+  const auto depth = b.known_integers(b.reshape(b.cast(call.input(1), DType::kI64), {}));
+  if (!depth) fail("the input 'depth' must follow from constants and shapes");
+  shape[axis] = depth->front();
+  const Values values = b.split(b.conform(call.input(2), {2}, "the values"), 0, {1, 1});
+  return {b.map({indices, b.size(shape[axis]), b.positions_along(shape, axis), values[1], values[0]},
+                [](auto in) { return select(equal(select(in[0] < 0, in[0] + in[1], in[0]), in[2]), in[3], in[4]); })};
 }
 
 }  // namespace
 
-OpTable indexing_ops() { return {{"GatherElements", gather_elements}, {"GatherND", gather_nd}}; }
+OpTable indexing_ops() {
+  return {
+      {"Gather", gather},
+      {"GatherElements", gather_at(element_points)},
+      {"GatherND", gather_at(listed_points)},
+      {"OneHot", one_hot},
+      {"ReverseSequence", reverse_sequence},
+      {"Scatter", scatter_at(element_points)},
+      {"ScatterElements", scatter_at(element_points)},
+      {"ScatterND", scatter_at(listed_points)},
+      {"TensorScatter", tensor_scatter},
+      {"TopK", top_k},
+  };
+}
 
 }  // namespace fusible::onnx

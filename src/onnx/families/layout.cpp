@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "onnx/call.h"
-#include "ops/formulas.h"
+#include "ops/layout.h"
+#include "ops/padding.h"
 
 namespace fusible::onnx {
 namespace {
@@ -122,7 +123,7 @@ Values concat(const Call& call) {
 
 Values expand(const Call& call) {
   const Value x = call.input(0);
-  const Dims given = call.known_input(1, "shape");
+  const Dims given = call.size_input(1, "shape");
   const Dims shape = broadcast_shapes(call.builder.shape(x), given);
   // The given sizes must broadcast to the result too, as those of a second operand would.
   call.builder.broadcast_to(call.builder.splat(0.0, DType::kBool, given), shape);
@@ -131,70 +132,93 @@ Values expand(const Call& call) {
 
 Values tile(const Call& call) {
   Value x = call.input(0);
-  const Dims repeats = call.known_input(1, "repeats");
+  const Dims repeats = call.size_input(1, "repeats");
   require(std::ssize(repeats) == call.builder.rank(x), "has {} repeats for {} axes", repeats.size(),
           call.builder.rank(x));
   for (int64_t axis = 0; const Dim& count : repeats) x = call.builder.tile(x, axis++, count);
   return {x};
 }
 
-// The element that each place of a padded axis repeats.
-Value padding_sources(Builder& b, std::string_view mode, const Dim& size, const Dim& before, const Dim& after) {
-  const Values terms{b.positions_along({before + size + after}, 0), b.sizes({before}, {DType::kI64}),
-                     b.sizes({size}, {DType::kI64})};
-  return b.map(terms, [&](auto in) {
-    const Expr place = in[0] - in[1];
-    const Expr last = in[2] - 1;
-    if (mode == "edge") return clamp(place, 0, last);
-    return mode == "wrap" ? formulas::floored_remainder(place, in[2]) : last - abs(abs(place) % (last * 2) - last);
-  });
-}
-
 Values pad(const Call& call) {
   constexpr int64_t kPadsAsInput = 11;
   Builder& b = call.builder;
-  Value x = call.input(0);
+  const Value x = call.input(0);
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Dims pads = call.known_list("pads", kPadsAsInput, 1).value_or(Dims{});
   const Shape axes = distinct_axes(call.static_list("axes", 0, 3).value_or(first_integers(b.rank(x))), b.rank(x));
   require(pads.size() == 2 * axes.size(), "has {} pads for {} axes", pads.size(), axes.size());
+  Dims before(b.rank(x));
+  Dims after = before;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    before[axes[i]] = pads[i];
+    after[axes[i]] = pads[i + axes.size()];
+  }
+  if (mode != "constant") {
+    const Border border = mode == "edge" ? Border::kEdge : mode == "wrap" ? Border::kWrap : Border::kReflect;
+    return {add_repeating_padding(b, x, before, after, border)};
+  }
   const Value fill =
       call.optional_input(2) ? b.reshape(call.input(2), {}) : b.scalar(call.real("value", 0), b.dtype(x));
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = axes[i];
-    const Dim before = max(pads[i], 0);
-    const Dim after = max(pads[i + axes.size()], 0);
-    // Negative pads remove elements: before the others are repeated, but after a constant has been added.
-    const auto crop = [&](Value whole) {
-      return b.slice(whole, axis, before - pads[i],
-                     b.shape(whole)[axis] + (pads[i] - before) + (pads[i + axes.size()] - after));
-    };
-    const auto border = [&](const Dim& count) {
-      Dims shape = b.shape(x);
-      shape[axis] = count;
-      return b.broadcast_to(fill, shape);
-    };
-    if (before == 0 && after == 0) {
-      x = crop(x);
-    } else if (mode == "constant") {
-      x = crop(b.concat({border(before), x, border(after)}, axis));
-    } else {
-      x = crop(x);
-      x = b.gather(x, padding_sources(b, mode, b.shape(x)[axis], before, after), axis);
-    }
-  }
-  return {x};
+  return {add_constant_padding(b, x, before, after, fill)};
 }
 
-Values gather(const Call& call) { return {call.builder.gather(call.input(0), call.input(1), axis_of_input(call))}; }
+Values center_crop_pad(const Call& call) {
+  Builder& b = call.builder;
+  const Value x = call.input(0);
+  const Dims sizes = call.size_input(1, "shape");
+  const Shape axes = call.axes("axes", b.rank(x));
+  require(sizes.size() == axes.size(), "has {} sizes for {} axes", sizes.size(), axes.size());
+  Dims before(b.rank(x));
+  Dims after = before;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Dim more = sizes[i] - b.shape(x)[axes[i]];
+    before[axes[i]] = floor_div(max(more, 0), 2) - floor_div(max(0 - more, 0), 2);
+    after[axes[i]] = more - before[axes[i]];
+  }
+  return {add_constant_padding(b, x, before, after, b.scalar(0.0, b.dtype(x)))};
+}
+
+Lowering block_shuffle(bool to_space) {
+  return [=](const Call& call) -> Values {
+    Builder& b = call.builder;
+    const Value x = call.input(0);
+    const int64_t side = call.attribute<int64_t>("blocksize");
+    require(b.rank(x) == 4 && side > 0, "needs 4 axes and a positive blocksize");
+    const Dims shape = b.shape(x);
+    const Dim channels = to_space ? floor_div(shape[1], Dim(side) * side) : shape[1];
+    const Dim height = to_space ? shape[2] : floor_div(shape[2], side);
+    const Dim width = to_space ? shape[3] : floor_div(shape[3], side);
+    // The axes of space, in the order that they have in depth.
+    const Dims space{shape[0], channels, height, side, width, side};
+    const Shape order =
+        call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Shape{0, 3, 5, 1, 2, 4} : Shape{0, 1, 3, 5, 2, 4};
+    if (!to_space)
+      return {b.reshape(b.transpose(b.reshape(x, space), order), {shape[0], channels * side * side, height, width})};
+    Dims depth;
+    for (const int64_t axis : order) depth.push_back(space[axis]);
+    return {b.reshape(b.transpose(b.reshape(x, depth), ops::inverse_order(order)),
+                      {shape[0], channels, height * side, width * side})};
+  };
+}
 
 }  // namespace
 
 OpTable layout_ops() {
   return {
-      {"Concat", concat},   {"Expand", expand},   {"Flatten", flatten},     {"Gather", gather},
-      {"Pad", pad},         {"Reshape", reshape}, {"Slice", slice},         {"Split", split},
-      {"Squeeze", squeeze}, {"Tile", tile},       {"Transpose", transpose}, {"Unsqueeze", unsqueeze},
+      {"CenterCropPad", center_crop_pad},
+      {"Concat", concat},
+      {"DepthToSpace", block_shuffle(/*to_space=*/true)},
+      {"Expand", expand},
+      {"Flatten", flatten},
+      {"Pad", pad},
+      {"Reshape", reshape},
+      {"Slice", slice},
+      {"SpaceToDepth", block_shuffle(/*to_space=*/false)},
+      {"Split", split},
+      {"Squeeze", squeeze},
+      {"Tile", tile},
+      {"Transpose", transpose},
+      {"Unsqueeze", unsqueeze},
   };
 }
 

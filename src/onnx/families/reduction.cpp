@@ -1,27 +1,27 @@
-// Ops that work along axes: reductions, softmax and norms. Each becomes a row program.
+// Ops that work along axes: reductions, running results and softmax.
 #include <limits>
 
 #include "onnx/call.h"
 #include "ops/formulas.h"
+#include "ops/indexing.h"
+#include "ops/padding.h"
 
 namespace fusible::onnx {
 namespace {
 
-Shape axes_from(int64_t first, int64_t rank) {
-  Shape axes = first_integers(rank);
-  axes.erase(axes.begin(), axes.begin() + normalize_axis(first, rank));
-  return axes;
-}
+constexpr int64_t kAxesAsInput = 18;
 
 // `axes_as_input` is the opset from which the axes are an input.
-Lowering reduction(Expr (*formula)(Expr), int64_t axes_as_input = 18) {
+Shape reduced_axes(const Call& call, int64_t axes_as_input) {
+  const int rank = call.builder.rank(call.input(0));
+  const Shape axes = distinct_axes(call.static_list("axes", axes_as_input, 1).value_or(Shape{}), rank);
+  return axes.empty() && !call.flag("noop_with_empty_axes") ? first_integers(rank) : axes;
+}
+
+Lowering reduction(Expr (*formula)(Expr), int64_t axes_as_input = kAxesAsInput) {
   return [=](const Call& call) -> Values {
-    Builder& b = call.builder;
-    const Value x = call.input(0);
-    Shape axes = distinct_axes(call.static_list("axes", axes_as_input, 1).value_or(Shape{}), b.rank(x));
-    if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = first_integers(b.rank(x));
-    return {b.reduce({x}, axes, call.integer("keepdims", 1) != 0,
-                     [&](auto in) { return formula(in[0]).cast(in[0].dtype()); })};
+    return {call.builder.reduce({call.input(0)}, reduced_axes(call, axes_as_input), call.integer("keepdims", 1) != 0,
+                                [&](auto in) { return formula(in[0]).cast(in[0].dtype()); })};
   };
 }
 
@@ -49,64 +49,70 @@ Lowering position_of(Expr (*extreme)(Expr)) {
   };
 }
 
+Shape distribution_axes(const Call& call) {
+  constexpr int64_t kOneAxis = 13;  // Before this opset, it took all axes from the given one on.
+  const int rank = call.builder.rank(call.input(0));
+  return call.model.opset >= kOneAxis ? Shape{normalize_axis(call.integer("axis", -1), rank)}
+                                      : axes_from(call.integer("axis", 1), rank);
+}
+
 Lowering distribution(Expr (*formula)(Expr)) {
   return [=](const Call& call) -> Values {
-    constexpr int64_t kOneAxis = 13;  // Before this opset, it took all axes from the given one on.
+    return {call.builder.map_rows({call.input(0)}, distribution_axes(call), [&](auto in) { return formula(in[0]); })};
+  };
+}
+
+Lowering cumulative(ops::Combine combine) {
+  return [=](const Call& call) -> Values {
     Builder& b = call.builder;
-    const Value x = call.input(0);
-    const Shape axes = call.model.opset >= kOneAxis ? Shape{normalize_axis(call.integer("axis", -1), b.rank(x))}
-                                                    : axes_from(call.integer("axis", 1), b.rank(x));
-    return {b.map_rows({x}, axes, [&](auto in) { return formula(in[0]); })};
+    Value x = call.input(0);
+    const Dim given = call.optional_input(1) ? call.known_number(1, "axis") : call.integer("axis", 0);
+    require(given.is_constant(), "the axis cannot depend on a dynamic size");
+    const int64_t axis = normalize_axis(given.value(), b.rank(x));
+    const Dim size = b.shape(x)[axis];
+    const auto turn = [&](Value value) {
+      return call.flag("reverse") ? b.slice(value, axis, size - 1, size, -1) : value;
+    };
+    x = turn(x);
+    if (call.flag("exclusive")) {
+      Dims before(b.rank(x));
+      Dims after = before;
+      before[axis] = 1;
+      after[axis] = -1;
+      x = add_constant_padding(b, x, before, after, b.scalar(combine == ops::Combine::kAdd ? 0.0 : 1.0, b.dtype(x)));
+    }
+    return {turn(add_accumulation(b, x, axis, combine))};
   };
 }
 
-// The maximum's own 1 stays out of the sum, or a logarithm near 0 would lose its digits.
-Expr log_softmax(Expr x) {
-  const Expr shifted = x - row_max(x);
-  const Expr is_peak = equal(shifted, 0);
-  const Expr others = row_sum(select(is_peak, 0, exp(shifted))) + (row_sum(is_peak.cast(x.dtype())) - 1);
-  return shifted - formulas::log1p(others);
-}
-
-Values normalization(const Call& call, bool centres) {
+// The last of the running products. Of a vector of sizes, it is a size.
+Values reduce_product(const Call& call) {
   Builder& b = call.builder;
   const Value x = call.input(0);
-  require(is_float(b.dtype(x)), "does not take {}", name_of(b.dtype(x)));
-  const Shape axes = axes_from(call.integer("axis", -1), b.rank(x));
-  const double epsilon = call.real("epsilon", 1e-5F);
-  const auto deviation = [&](Expr value) { return centres ? value.widen() - row_mean(value.widen()) : value.widen(); };
-  const auto inverse_root = [&](Expr value) {
-    return 1 / sqrt(row_mean(deviation(value) * deviation(value)) + epsilon);
-  };
-
-  Values terms{b.map_rows({x}, axes, [&](auto in) { return deviation(in[0]) * inverse_root(in[0]); }),
-               b.broadcast_to(call.input(1), b.shape(x))};
-  if (const auto bias = call.optional_input(2)) terms.push_back(b.broadcast_to(*bias, b.shape(x)));
-  Values results{b.map(terms, [&](auto in) {
-    const Expr scaled = in[0] * in[1].cast(in[0].dtype());
-    return (in.size() > 2 ? scaled + in[2].cast(in[0].dtype()) : scaled).cast(in[1].dtype());
-  })};
-  if (centres && call.node.outputs.size() > 1) {
-    const DType stash = to_dtype(call.integer("stash_type", 1));
-    results.push_back(b.reduce({x}, axes, true, [&](auto in) { return row_mean(in[0].widen()).cast(stash); }));
-    results.push_back(b.reduce({x}, axes, true, [&](auto in) { return inverse_root(in[0]).cast(stash); }));
-  }
-  return results;
+  const Shape axes = reduced_axes(call, kAxesAsInput);
+  Dims shape = b.shape(x);
+  for (const int64_t axis : axes) shape[axis] = 1;
+  const Value rows = b.as_rows(x, axes);
+  const int last = b.rank(rows) - 1;
+  if (call.integer("keepdims", 1) == 0) shape.assign(b.shape(rows).begin(), b.shape(rows).end() - 1);
+  if (const auto sizes = last == 0 ? b.known_integers(x) : std::nullopt)
+    return {b.sizes({product(*sizes)}, {b.dtype(x), shape})};
+  Dims before(last + 1);
+  before.back() = 1;
+  const Value with_one = add_constant_padding(b, rows, before, Dims(last + 1), b.scalar(1.0, b.dtype(x)));
+  const Value products = add_accumulation(b, with_one, last, ops::Combine::kMultiply);
+  return {b.reshape(b.slice(products, last, b.shape(rows).back(), 1), shape)};
 }
 
-// Each element is a reduction of its own, so the work grows with the square of the axis.
-Values cumulative_sum(const Call& call) {
+Values hardmax(const Call& call) {
   Builder& b = call.builder;
   const Value x = call.input(0);
-  const Dim given = call.known_number(1, "axis");
-  require(given.is_constant(), "the axis cannot depend on a dynamic size");
-  const int64_t axis = normalize_axis(given.value(), b.rank(x));
-  Dims pairs = b.shape(x);
-  pairs.insert(pairs.begin() + axis, b.shape(x)[axis]);
-  Values terms{b.unsqueeze(x, axis), b.positions_along(pairs, axis + 1), b.positions_along(pairs, axis)};
-  if (call.flag("reverse")) std::swap(terms[1], terms[2]);
-  return {b.reduce(terms, {axis + 1}, false, [&](auto in) {
-    return row_sum(select(call.flag("exclusive") ? in[1] < in[2] : in[1] <= in[2], in[0], 0));
+  const Shape axes = distribution_axes(call);
+  Dims row(b.rank(x), 1);
+  for (const int64_t axis : axes) row[axis] = b.shape(x)[axis];
+  return {b.map_rows({x, b.reshape(b.positions_along({product(row)}, 0), row)}, axes, [](auto in) {
+    const Expr first = least(select(equal(in[0], row_max(in[0])), in[1], row_max(in[1])));
+    return equal(in[1], first).cast(in[0].dtype());
   })};
 }
 
@@ -117,10 +123,11 @@ OpTable reduction_ops() {
   return {
       {"ArgMax", position_of(greatest)},
       {"ArgMin", position_of(least)},
-      {"CumSum", cumulative_sum},
-      {"LayerNormalization", [](const Call& call) { return normalization(call, /*centres=*/true); }},
-      {"LogSoftmax", distribution(log_softmax)},
-      {"RMSNormalization", [](const Call& call) { return normalization(call, /*centres=*/false); }},
+      {"CumProd", cumulative(ops::Combine::kMultiply)},
+      {"CumSum", cumulative(ops::Combine::kAdd)},
+      {"Hardmax", hardmax},
+      {"LogCumSumExp", cumulative(ops::Combine::kLogAddExp)},
+      {"LogSoftmax", distribution(formulas::log_softmax)},
       {"ReduceL1", reduction([](Expr x) { return row_sum(abs(x)); })},
       {"ReduceL2", reduction([](Expr x) { return sqrt(row_sum(as_float(x) * as_float(x))); })},
       {"ReduceLogSum", reduction([](Expr x) { return log(row_sum(as_float(x))); })},
@@ -128,6 +135,7 @@ OpTable reduction_ops() {
       {"ReduceMax", reduction(greatest)},
       {"ReduceMean", reduction([](Expr x) { return row_mean(x); })},
       {"ReduceMin", reduction(least)},
+      {"ReduceProd", reduce_product},
       {"ReduceSum", reduction([](Expr x) { return row_sum(x); }, kSumTakesAxes)},
       {"ReduceSumSquare", reduction([](Expr x) { return row_sum(x * x); })},
       {"Softmax", distribution(formulas::softmax)},

@@ -1,0 +1,54 @@
+#include "ops/padding.h"
+
+#include <algorithm>
+
+#include "ops/formulas.h"
+#include "ops/windows.h"
+
+namespace fusible {
+namespace {
+
+Dims positive_parts(Dims amounts) {
+  for (Dim& amount : amounts) amount = max(amount, 0);
+  return amounts;
+}
+
+Value crop(Builder& b, Value x, const Dims& before, const Dims& after) {
+  require(std::ssize(before) == b.rank(x) && after.size() == before.size(), "needs two pads for each axis");
+  for (int axis = 0; axis < b.rank(x); ++axis) {
+    const Dim start = max(0 - before[axis], 0);
+    x = b.slice(x, axis, start, b.shape(x)[axis] - start - max(0 - after[axis], 0));
+  }
+  return x;
+}
+
+// The element that each place of a padded axis repeats.
+Value find_sources(Builder& b, Border border, const Dim& size, const Dim& before, const Dim& after) {
+  return b.map({b.positions_along({before + size + after}, 0), b.size(before), b.size(size)}, [&](auto in) {
+    const Expr place = in[0] - in[1];
+    const Expr last = in[2] - 1;
+    if (border == Border::kEdge) return clamp(place, 0, last);
+    return border == Border::kWrap ? formulas::floored_remainder(place, in[2])
+                                   : last - abs(abs(place) % (last * 2) - last);
+  });
+}
+
+}  // namespace
+
+Value add_constant_padding(Builder& b, Value x, const Dims& before, const Dims& after, Value fill) {
+  const ops::Pad pad{positive_parts(before), positive_parts(after)};
+  const Dims none(before.size());
+  return crop(b, pad.before == none && pad.after == none ? x : b.add(pad, {x, fill}), before, after);
+}
+
+Value add_repeating_padding(Builder& b, Value x, const Dims& before, const Dims& after, Border border) {
+  x = crop(b, x, before, after);
+  for (int axis = 0; axis < b.rank(x); ++axis) {
+    const Dim first = max(before[axis], 0);
+    const Dim last = max(after[axis], 0);
+    if (first != 0 || last != 0) x = b.gather(x, find_sources(b, border, b.shape(x)[axis], first, last), axis);
+  }
+  return x;
+}
+
+}  // namespace fusible
