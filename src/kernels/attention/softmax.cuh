@@ -30,6 +30,8 @@ __forceinline__ float weight_of(float score, float shift = 0) {
 // Weights are relative to a query's peak, which is an earlier score and not always the largest. Finding the largest
 // costs as much as all the rest, so it is done only when the weights have grown too large.
 struct Softmax {
+  // Weights of 32 bits have no room beside the scores, which a second try needs.
+  static constexpr bool kMayLag = kOperandBytes == 2 && !kExact;
   static constexpr float kLargestSum = 1024;
   // Up to here, the rounding of a shift moves weights by less than their own rounding.
   static constexpr float kLargestShift = 1024;
@@ -77,7 +79,7 @@ struct Softmax {
 #pragma unroll
     for (int j = 0; j < 2 * kValueTiles; ++j) results[j / 2][2 * i + j % 2] *= shrink;
     shifts[i] = base * kPowerScale;
-    if (!kExact && __all_sync(kWholeWarp, fabsf(shifts[i]) <= kLargestShift)) return peak != minus_infinity();
+    if (kMayLag && __all_sync(kWholeWarp, fabsf(shifts[i]) <= kLargestShift)) return __all_sync(kWholeWarp, peak != minus_infinity());
 #pragma unroll
     for (int j = 0; j < 2 * kKeyTiles; ++j) scores[j / 2][2 * i + j % 2] -= base;
     shifts[i] = 0;
@@ -90,9 +92,8 @@ struct Softmax {
     else
       run_programs<true>(a, first_key, scores);
     float sums[2];
-    // Weights of 32 bits have no room beside the scores.
-    for (bool lags = kOperandBytes == 2 && has_shifts;; lags = false) {
-      if (!lags) has_shifts = __all_sync(kWholeWarp, raise_peak(0, scores, results) & raise_peak(1, scores, results));
+    for (bool lags = kMayLag && has_shifts;; lags = false) {
+      if (!lags) has_shifts = raise_peak(0, scores, results) & raise_peak(1, scores, results);
       sums[0] = sums[1] = -0.0f;
 #pragma unroll
       for (int j = 0; j < kKeyTiles; j += kTilesAtOnce) {

@@ -17,6 +17,11 @@ namespace {
 constexpr std::size_t kHeadAxes = 3;
 constexpr int kBarrierBytes = 256;
 
+int shared_bytes_of_each(const Target& target, int blocks) {
+  constexpr int kReservedBytes = 1024;
+  return (target.shared_bytes + kReservedBytes) / blocks - kReservedBytes;
+}
+
 // A factor of an operand's batch and heads, and how many heads one step along it spans.
 struct HeadFactor {
   Factor factor;
@@ -55,26 +60,32 @@ TensorMap map_heads(Source& source, const Region& region, int side, int box_rows
 // What wgmma_loop.cuh makes of a tactic.
 struct Shaping {
   Shaping(const Region& region, const Target& target, const Tactic::Settings& settings)
-      : sizes(region), groups(settings.at("groups")), keys(settings.at("keys")) {
+      : sizes(region), groups(settings.at("groups")), keys(settings.at("keys")), together(settings.at("together")) {
     constexpr int64_t kAmpleStages = 4, kMostStages = 8;
     const int64_t query_bytes = 2 * round_up(sizes.depth, 64) * queries();
     const int64_t stage_bytes = 2 * round_up(std::max(sizes.depth, sizes.values), 64) * keys;
-    const int64_t room = target.shared_bytes - kBarrierBytes;
+    const int64_t room = shared_bytes_of_each(target, together) - kBarrierBytes;
     query_stages = 2 * query_bytes + kAmpleStages * stage_bytes <= room ? 2 : 1;
     stages = std::min((room - query_stages * query_bytes) / stage_bytes, kMostStages);
     shared_bytes = query_stages * query_bytes + stages * stage_bytes + kBarrierBytes;
   }
 
+  int launch_registers() const { return std::min(512 / (together * (groups + 1)), 240) / 8 * 8; }
+  // Of a consumer, once the producer has given up all but 24 of its own.
+  int registers() const { return std::min((launch_registers() * (groups + 1) - 24) / groups, 240) / 8 * 8; }
   bool fits() const {
-    const int64_t registers = (keys + round_up(sizes.values, 16)) / 2 +
-                              keys / 4 * std::max<int64_t>(sizes.score_loads, 1) + 32 + 12 * sizes.score_loads;
-    return registers <= std::min(480 / groups, 240) && stages >= 3;
+    const int64_t for_weights_or_loads = keys / 4 * std::max<int64_t>(sizes.score_loads, 1);
+    const int64_t needed = (keys + round_up(sizes.values, 16)) / 2 + for_weights_or_loads + 32 + 20 * sizes.score_loads;
+    // The compiler holds each instruction to the registers at launch.
+    const bool compiles = std::max<int64_t>(keys, round_up(sizes.values, 16)) / 2 + 32 <= launch_registers();
+    return compiles && needed <= registers() && stages >= 3;
   }
   int queries() const { return 64 * groups; }
   Dim tasks() const { return sizes.heads * ceil_div(sizes.queries, queries()); }
 
   AttentionSizes sizes;
-  int groups, keys;
+  /// `together` is how many blocks share a multiprocessor.
+  int groups, keys, together;
   int64_t query_stages = 0, stages = 0, shared_bytes = 0;
 };
 
@@ -93,15 +104,14 @@ class WgmmaAttention final : public Family {
 
   std::vector<Tactic::Settings> candidates(const Problem& problem) const override {
     std::vector<Tactic::Settings> all;
-    for (const int groups : {3, 2, 1}) {
+    for (const auto& [groups, together] : {std::pair{3, 1}, {2, 1}, {1, 1}, {2, 2}, {1, 2}, {1, 3}}) {
       for (const int keys : {128, 96, 64, 32}) {
-        for (const int turns : {1, 0}) {
-          const Tactic::Settings settings{{"groups", groups}, {"keys", keys}, {"turns", turns}};
-          const Shaping s(problem.region, problem.target, settings);
-          const bool wastes = (groups > 1 && problem.count(s.sizes.queries) <= s.queries() - 64) ||
-                              (keys > 32 && problem.count(s.sizes.keys) <= keys - 32);
-          if (s.fits() && !wastes && turns < groups) all.push_back(settings);
-        }
+        const Tactic::Settings settings{{"groups", groups}, {"keys", keys}, {"together", together}};
+        const Shaping s(problem.region, problem.target, settings);
+        const bool wastes = (groups > 1 && problem.count(s.sizes.queries) <= s.queries() - 64) ||
+                            (keys > 32 && problem.count(s.sizes.keys) <= keys - 32) ||
+                            (together > 1 && problem.count(s.tasks()) <= problem.target.multiprocessors);
+        if (s.fits() && !wastes) all.push_back(settings);
       }
     }
     return all;
@@ -111,13 +121,17 @@ class WgmmaAttention final : public Family {
     const Target& target = problem.target;
     const Shaping s(problem.region, target, tactic.settings);
     const auto width = static_cast<double>(round_up(s.sizes.depth, 16) + round_up(s.sizes.values, 16));
-    const double multiply = 2.0 * 64 * s.keys * width / target.tensor_flops;
-    const double weigh = s.keys * (4.5 + 3 * static_cast<double>(s.sizes.score_loads));
+    // Tensor cores come nearer to their peak here than in a long product, because they rest in between.
+    const double multiply = 2.0 * 64 * s.keys * width / (target.tensor_flops * 4 / 3);
+    const double weigh = s.keys * (5.3 + 3 * static_cast<double>(s.sizes.score_loads));
+    const double tasks = std::ceil(problem.at(s.tasks()) / target.multiprocessors);
+    const double together = std::clamp<double>(tasks, 1, s.together);
+    const double queries = std::max(problem.at(s.sizes.queries), 1.0);
+    const double groups = together * std::ceil(queries / 64) / std::ceil(queries / s.queries());
     const double tile =
-        std::max({s.groups * std::max(multiply, weigh), multiply + weigh + 250, 2 * s.keys * width / 35});
-    const double task = s.sizes.key_tiles(problem, s.keys) * tile + 3.0 * s.keys + 4 * width + 300;
-    const double rounds = std::ceil(problem.at(s.tasks()) / target.multiprocessors);
-    return kMemoryLatencyUs + std::max(rounds * task / target.clocks_per_us, count_work(problem).memory_us);
+        std::max({groups * (std::max(multiply, weigh) + 150), multiply + weigh + 300, together * s.keys * width / 25});
+    const double task = s.sizes.key_tiles(problem, s.keys) * tile + 16 * width + 500;
+    return kMemoryLatencyUs + std::max(tasks / together * task / target.clocks_per_us, count_work(problem).memory_us);
   }
 
   Kernel build(const Region& shaped, const Target& target, const Tactic& tactic) const override {
@@ -129,7 +143,8 @@ class WgmmaAttention final : public Family {
     source.define("kGroups", s.groups);
     source.define("kQueryStages", s.query_stages);
     source.define("kStages", s.stages);
-    source.define("kTakesTurns", tactic["turns"]);
+    source.define("kBlocksAtOnce", s.together);
+    source.define("kRegisters", s.registers());
     source.define_size("head_count", s.sizes.heads);
     std::vector maps{map_heads(source, shaped, 0, s.queries()), map_heads(source, shaped, 1, s.keys),
                      map_heads(source, shaped, 2, s.keys)};
@@ -139,7 +154,7 @@ class WgmmaAttention final : public Family {
     source.add(write_wgmma(round_up(s.sizes.values, 16), operand, FirstOperand::kRegistersWithTransposedB));
     source.include("attention/wgmma_loop.cuh");
     return source.finish({.threads = 128 * (s.groups + 1),
-                          .blocks = min(s.tasks(), target.multiprocessors),
+                          .blocks = min(s.tasks(), int64_t{s.together} * target.multiprocessors),
                           .shared_bytes = static_cast<int>(s.shared_bytes),
                           .maps = std::move(maps),
                           .counted = {s.sizes.queries, s.sizes.keys, s.tasks()}});

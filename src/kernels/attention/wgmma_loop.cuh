@@ -1,6 +1,6 @@
 // Attention on the copy engine and `wgmma`. A block stays for many tasks, each kBlockQueries queries of one head. One
 // thread loads; each of kGroups warpgroups takes 64 queries through all keys, and weighs while the others multiply.
-// Needs Softmax, kDepth, kQueryStages, kStages, kTakesTurns, head_count, locate_head<A>, and wgmma() for both products.
+// Needs Softmax, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, head_count, locate_head, and wgmma() for both products.
 
 constexpr int kBlockQueries = 64 * kGroups;
 
@@ -65,10 +65,10 @@ struct Consumer {
 
   // Left to themselves, the groups would all multiply at once, and then all weigh.
   __forceinline__ void wait_for_turn() const {
-    if constexpr (kTakesTurns) sync_named<256>(1 + group);
+    if constexpr (kGroups > 1) sync_named<256>(1 + group);
   }
   __forceinline__ void pass_turn() const {
-    if constexpr (kTakesTurns) arrive_named<256>(1 + (group + 1) % kGroups);
+    if constexpr (kGroups > 1) arrive_named<256>(1 + (group + 1) % kGroups);
   }
 
   // The values of one tile and the keys of the next, so that one wait serves both.
@@ -125,13 +125,13 @@ struct Consumer {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
+extern "C" __global__ void __launch_bounds__(128 * (kGroups + 1), kBlocksAtOnce)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
   QueryRing::prepare(4 * kGroups), KeyRing::prepare(4 * kGroups);
   if (threadIdx.x == 32) prefetch_map(maps.queries), prefetch_map(maps.keys), prefetch_map(maps.values);
   __syncthreads();
   wait_for_kernel_ahead();
-  split_roles<kGroups, (kGroups > 1)>([&] { produce(a, maps); },
+  split_roles<kGroups, (kGroups * kBlocksAtOnce > 1 ? kRegisters : 0)>([&] { produce(a, maps); },
                                       [&] {
                                         Consumer consumer;
                                         if (consumer.group == kGroups - 1) consumer.pass_turn();

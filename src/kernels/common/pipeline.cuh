@@ -78,15 +78,15 @@ __forceinline__ bool is_elected_lane() {
   return is_elected;
 }
 
-// For a block of Consumers + 1 warpgroups. They start with equal shares of the registers; with MovesRegisters, the
-// producer gives up most of its own.
-template <int Consumers, bool MovesRegisters, class Produce, class Consume>
+// For a block of Consumers + 1 warpgroups. They start with equal shares of the registers. Unless Registers is 0, the
+// producer keeps 24, and each consumer gets that many.
+template <int Consumers, int Registers, class Produce, class Consume>
 __forceinline__ void split_roles(Produce produce, Consume consume) {
   if (warp_number() >= 4 * Consumers) {
-    if constexpr (MovesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Consumers == 2 ? 24 : 32));
+    if constexpr (Registers > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     if (warp_number() == 4 * Consumers && is_elected_lane()) produce();
   } else {
-    if constexpr (MovesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(480 / Consumers));
+    if constexpr (Registers > 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
     consume();
   }
 }

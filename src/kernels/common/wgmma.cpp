@@ -31,8 +31,15 @@ std::optional<std::string> wgmma_refusal(const Target& target, Operand operand) 
 
 bool may_repeat_rows(const Access& operand) {
   const Axis& rows = operand.view.axes.end()[-2];
-  return !rows.empty() && !(rows[0].stride - 1).never_negative() &&
-         rows[0].stride != aligned_pitch(size_of(operand.view.axes.back()), operand.dtype);
+  if (rows.empty() || rows[0].stride == aligned_pitch(size_of(operand.view.axes.back()), operand.dtype)) return false;
+  // Where one of its sizes is 0, nothing is read.
+  Dim stride = rows[0].stride;
+  for (const Axis& axis : operand.view.axes) {
+    for (const Factor& factor : axis) {
+      if (!factor.size.is_constant()) stride = divide_exactly(stride, factor.size).value_or(stride);
+    }
+  }
+  return !(stride - 1).never_negative();
 }
 
 std::string write_wgmma(int64_t columns, Operand operand, FirstOperand first) {

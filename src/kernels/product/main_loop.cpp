@@ -32,13 +32,13 @@ int MainLoop::shared_bytes(const Target& target) const {
   return uses_wgmma ? pipeline + kBarrierBytes + spare_bytes() : pipeline;
 }
 
-double MainLoop::predict_clocks(const Target& target, double depth, double blocks) const {
+double MainLoop::predict_clocks(const Target& target, double depth, double blocks, double l2_rate) const {
   const double row_bytes =
       std::ceil(depth * static_cast<double>(size_of(storage_of(operand))) / kStageRowBytes) * kStageRowBytes;
   const double flops = 2.0 * tile_m * tile_n * row_bytes / static_cast<double>(size_of(storage_of(operand)));
   // Shuffles hold float32 to a sixth of its rate, and `mma.sync` reaches about 60% of `wgmma`'s.
   const double efficiency = operand == Operand::kFp32 ? 0.16 : target.has_wgmma() && !uses_wgmma ? 0.6 : 1;
-  const double l2_bytes_per_clock = std::min(60.0, 33.0 * target.multiprocessors / blocks);
+  const double l2_bytes_per_clock = std::min(60.0, l2_rate * target.multiprocessors / blocks);
   return std::max(flops / (efficiency * flops_per_clock(target, operand)),
                   (a_box() + (held_blocks > 0 ? 0 : parts * b_box())) * row_bytes / l2_bytes_per_clock);
 }

@@ -50,8 +50,8 @@ struct MainLoop {
   /// As many as fit, and as help. A tile needs at least 2.
   int stages(const Target& target) const;
   int shared_bytes(const Target& target) const;
-  /// For one tile, with this many blocks at work.
-  double predict_clocks(const Target& target, double depth, double blocks) const;
+  /// For one tile, with this many blocks at work, if L2 gives each multiprocessor `l2_rate` bytes a clock when all ask.
+  double predict_clocks(const Target& target, double depth, double blocks, double l2_rate) const;
   void define(Source& source, const Target& target) const;
 };
 

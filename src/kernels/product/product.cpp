@@ -63,7 +63,7 @@ class GeneratedProduct final : public Family {
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
     constexpr double kStartUs = 1.5;
     constexpr double kStoredBytesPerClock = 50;
-    constexpr double kStageClocks = 280;  // However small the stage.
+    constexpr double kL2BytesPerClock = 43;
     const Target& target = problem.target;
     const Strips strips(problem.region);
     const MainLoop loop = loop_for(problem.region, strips, tactic.settings);
@@ -73,8 +73,10 @@ class GeneratedProduct final : public Family {
     const double blocks = std::max(problem.at(block_count(problem.region, loop, target)), 1.0);
     const double resident = std::min<double>(blocks, target.multiprocessors);
     const double depth = problem.at(depth_of(problem.region)) / loop.splits;
-    const double multiply = std::max(loop.predict_clocks(target, depth, resident),
-                                     kStageClocks * depth / static_cast<double>(loop.block_depth()));
+    // However small a stage is, it takes this long. Few stages cannot hide a load's latency.
+    const double stage_clocks = std::max(280.0, uses_wgmma_ ? 1400.0 / loop.stages(target) : 0);
+    const double multiply = std::max(loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
+                                     stage_clocks * depth / static_cast<double>(loop.block_depth()));
     const double arithmetic = loop.tile_m * loop.tile_n * strips.count_instructions() / 128;
     const double joining = loop.splits * loop.row_blocks > 1 ? 400 + loop.spare_bytes() / 14.0 : 0;
     const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +

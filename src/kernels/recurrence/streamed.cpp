@@ -57,12 +57,13 @@ class StreamedRecurrence final : public RecurrentFamily {
 
   // The constants are fitted to Hopper.
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
+    constexpr double kL2BytesPerClock = 33;
     constexpr double kExchangeClocks = 5000;
     const Target& target = problem.target;
     const Layer layer(problem.region);
     const MainLoop loop = loop_for(layer, target, tactic.settings);
     const double tiles = problem.at(tile_count(layer, loop));
-    const double tile = loop.predict_clocks(target, layer.hidden, std::min<double>(tiles, target.multiprocessors)) +
+    const double tile = loop.predict_clocks(target, layer.hidden, std::min<double>(tiles, target.multiprocessors), kL2BytesPerClock) +
                         tactic["units"] / 8.0 * (700 + loop.tile_m / 16.0 * layer.cell_clocks());
     const double weight_bytes =
         1.0 * layer.directions * layer.gates * layer.hidden * layer.hidden * layer.operand_bytes;
