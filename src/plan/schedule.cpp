@@ -31,6 +31,22 @@ std::map<int, Place> borrow_from_outputs(const std::map<int, Lifetime>& temporar
   return borrowed;
 }
 
+// Ends the loans that leave the arena's fullest step as it is.
+void keep_useful_loans(const std::map<int, Lifetime>& temporaries, std::size_t steps, std::map<int, Place>& borrowed) {
+  std::vector<std::size_t> alone(steps), with_loans(steps);
+  for (const auto& [buffer, lifetime] : temporaries) {
+    for (int step = lifetime.first; step <= lifetime.last; ++step) {
+      alone[step] += lifetime.bytes;
+      if (!borrowed.contains(buffer)) with_loans[step] += lifetime.bytes;
+    }
+  }
+  const std::size_t fullest = std::ranges::max(with_loans);
+  std::erase_if(borrowed, [&](const auto& loan) {
+    const Lifetime& lifetime = temporaries.at(loan.first);
+    return *std::max_element(&alone[lifetime.first], &alone[lifetime.last] + 1) <= fullest;
+  });
+}
+
 }  // namespace
 
 std::size_t bytes_of(const Buffer& buffer, const Sizes& sizes) {
@@ -77,6 +93,7 @@ ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step>
   ArenaLayout alone = lay_out({});
   std::map<int, Place> borrowed = borrow_from_outputs(temporaries, outputs);
   if (borrowed.empty()) return alone;
+  keep_useful_loans(temporaries, steps.size(), borrowed);
   const ArenaLayout borrowing = lay_out(std::move(borrowed));
   return borrowing.bytes + kLeastLoan <= alone.bytes ? borrowing : alone;
 }

@@ -79,7 +79,8 @@ struct Softmax {
 #pragma unroll
     for (int j = 0; j < 2 * kValueTiles; ++j) results[j / 2][2 * i + j % 2] *= shrink;
     shifts[i] = base * kPowerScale;
-    if (kMayLag && __all_sync(kWholeWarp, fabsf(shifts[i]) <= kLargestShift)) return __all_sync(kWholeWarp, peak != minus_infinity());
+    if (kMayLag && __all_sync(kWholeWarp, fabsf(shifts[i]) <= kLargestShift))
+      return __all_sync(kWholeWarp, peak != minus_infinity());
 #pragma unroll
     for (int j = 0; j < 2 * kKeyTiles; ++j) scores[j / 2][2 * i + j % 2] -= base;
     shifts[i] = 0;

@@ -1,6 +1,7 @@
 // Attention on the copy engine and `wgmma`. A block stays for many tasks, each kBlockQueries queries of one head. One
 // thread loads; each of kGroups warpgroups takes 64 queries through all keys, and weighs while the others multiply.
-// Needs Softmax, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, head_count, locate_head, and wgmma() for both products.
+// Needs Softmax, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, head_count, locate_head, and wgmma() for
+// both products.
 
 constexpr int kBlockQueries = 64 * kGroups;
 
@@ -131,10 +132,11 @@ extern "C" __global__ void __launch_bounds__(128 * (kGroups + 1), kBlocksAtOnce)
   if (threadIdx.x == 32) prefetch_map(maps.queries), prefetch_map(maps.keys), prefetch_map(maps.values);
   __syncthreads();
   wait_for_kernel_ahead();
-  split_roles<kGroups, (kGroups * kBlocksAtOnce > 1 ? kRegisters : 0)>([&] { produce(a, maps); },
-                                      [&] {
-                                        Consumer consumer;
-                                        if (consumer.group == kGroups - 1) consumer.pass_turn();
-                                        for_each_task(a, [&](auto... task) { consumer.run_task(a, task...); });
-                                      });
+  split_roles<kGroups, (kGroups * kBlocksAtOnce > 1 ? kRegisters : 0)>(
+      [&] { produce(a, maps); },
+      [&] {
+        Consumer consumer;
+        if (consumer.group == kGroups - 1) consumer.pass_turn();
+        for_each_task(a, [&](auto... task) { consumer.run_task(a, task...); });
+      });
 }

@@ -33,8 +33,8 @@ class GeneratedProduct final : public Family {
     if (auto reason = strips.refusal()) return reason;
     if (operand == Operand::kFp8 && !target.has_fp8()) return "FP8 needs sm_89";
     if (tiles_for(region, strips).empty()) {
-      return uses_wgmma_ ? "no tile has all the columns that depend on each other; a whole row may have 2048"
-                         : "no tile has all the columns that depend on each other; a whole row may have 256";
+      return fmt::format("no tile has all the columns that depend on each other; a whole row may have {}",
+                         target.has_wgmma() ? 8 * kWidestTile : kWidestTile);
     }
     if (!uses_wgmma_) return std::nullopt;
     if (std::ranges::any_of(region.operands, may_repeat_rows)) return "the copy engine cannot repeat a row";

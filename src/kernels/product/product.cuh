@@ -30,9 +30,9 @@ __forceinline__ void finish_sums(Sums& sums) {
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
   // Small weights are cold in a real model. All threads ask for them at once, while the kernel ahead still runs.
-  for (Index byte = (Index(blockIdx.x) * kThreads + threadIdx.x) * 128; byte < kPrefetchedBytes;
-       byte += Index(gridDim.x) * kThreads * 128) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const char*>(start_of<Input<1>>(a)) + byte));
+  for (unsigned line = blockIdx.x * kThreads + threadIdx.x; line < kPrefetchedBytes / 128;
+       line += min(gridDim.x, 1u << 16) * kThreads) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const char*>(start_of<Input<1>>(a)) + 128 * line));
   }
   prepare_pipeline(maps);
   run_roles([&]<class Role>(Role& role) {

@@ -63,8 +63,9 @@ class StreamedRecurrence final : public RecurrentFamily {
     const Layer layer(problem.region);
     const MainLoop loop = loop_for(layer, target, tactic.settings);
     const double tiles = problem.at(tile_count(layer, loop));
-    const double tile = loop.predict_clocks(target, layer.hidden, std::min<double>(tiles, target.multiprocessors), kL2BytesPerClock) +
-                        tactic["units"] / 8.0 * (700 + loop.tile_m / 16.0 * layer.cell_clocks());
+    const double tile =
+        loop.predict_clocks(target, layer.hidden, std::min<double>(tiles, target.multiprocessors), kL2BytesPerClock) +
+        tactic["units"] / 8.0 * (700 + loop.tile_m / 16.0 * layer.cell_clocks());
     const double weight_bytes =
         1.0 * layer.directions * layer.gates * layer.hidden * layer.hidden * layer.operand_bytes;
     const double from_dram_us = weight_bytes > target.l2_bytes / 2 ? weight_bytes / target.memory_bytes_per_us : 0;
