@@ -81,7 +81,7 @@ std::vector<Step> Tuner::choose_steps(const Sizes& sizes) const {
   std::vector<Contest> contests;
   for (const std::vector<Decomposition>& decompositions : model.call_regions) {
     const Region& region = decompositions[0][0];
-    Contest contest{region, shortlist(rank_alternatives(decompositions, model.target, sizes))};
+    Contest contest{region, shortlist(decompositions, model.target, sizes)};
     contest.key =
         fmt::format("tuned {} {} on {}: {} {} {}", FUSIBLE_VERSION, model.target.name, measured_on,
                     name_of(operand_of(region).value_or(Operand::kFp32)), region.exact, signature_of(region, sizes));

@@ -15,29 +15,75 @@ constexpr int kMostOfOneFamily = 6;
 // How far off the cost model may be.
 constexpr double kSlowestWorthTiming = 1.6;
 
+double predict_us(const Problem& problem, const Tactic& tactic) {
+  const Target& target = problem.target;
+  if (!target.is_gpu()) {
+    const Work work = count_work(problem);
+    return std::max(work.compute_us, work.memory_us);
+  }
+  const double launch_us = target.has_dependent_launch() ? 0.7 : 1.2;
+  return launch_us + family_of(tactic).predict_us(problem, tactic);
+}
+
 struct Ranked {
   Tactic tactic;
   double predicted_us = 0;
+  std::size_t way = 0;
 };
 
-// Adds to `notes` why the other families cannot run it.
-std::vector<Ranked> rank_tactics(const Problem& problem, std::vector<std::string>& notes) {
-  if (!problem.target.is_gpu()) return {{{"cpu"}}};
+// Adds to its notes why the other families cannot run it.
+std::vector<Ranked> rank_tactics(Region& region, const Target& target, const Sizes& sizes) {
+  const Problem problem{region, target, sizes};
+  if (!target.is_gpu()) return {{{"cpu"}, predict_us(problem, {})}};
   std::vector<Ranked> ranked;
   for (const Family* family : all_families()) {
-    if (!family->serves(problem.region)) continue;
-    if (const auto reason = family->refusal(problem.region, problem.target)) {
-      notes.push_back(fmt::format("not {}: {}", family->name(), *reason));
+    if (!family->serves(region)) continue;
+    if (const auto reason = family->refusal(region, target)) {
+      region.notes.push_back(fmt::format("not {}: {}", family->name(), *reason));
       continue;
     }
     for (Tactic::Settings& settings : family->candidates(problem)) {
       const Tactic tactic{std::string(family->name()), std::move(settings)};
-      ranked.push_back({tactic, family->predict_us(problem, tactic)});
+      ranked.push_back({tactic, predict_us(problem, tactic)});
     }
   }
   std::ranges::stable_sort(ranked, {}, &Ranked::predicted_us);
   return ranked;
 }
+
+// Only the first region of a way has a choice worth timing. Regions are large, so the choices share them.
+struct Ranking {
+  Ranking(std::span<const Decomposition> decompositions, const Target& target, const Sizes& sizes) {
+    for (const Decomposition& regions : decompositions) {
+      std::vector<Step> steps;
+      std::vector<Ranked> first;
+      double others_us = 0;
+      for (Region region : regions) {
+        const std::vector<Ranked> ranked = rank_tactics(region, target, sizes);
+        if (ranked.empty()) break;
+        if (steps.empty()) first = ranked;
+        others_us += steps.empty() ? 0 : ranked[0].predicted_us;
+        steps.push_back({std::move(region), ranked[0].tactic});
+      }
+      if (steps.size() < regions.size()) continue;
+      for (Ranked& choice : first)
+        choices.push_back({std::move(choice.tactic), choice.predicted_us + others_us, ways.size()});
+      ways.push_back(std::move(steps));
+    }
+    ensure(!choices.empty(), "no kernel family runs a region");
+    std::ranges::stable_sort(choices, {}, &Ranked::predicted_us);
+  }
+
+  std::vector<Alternative> alternatives() const {
+    std::vector<Alternative> all;
+    for (const Ranked& choice : choices)
+      all.emplace_back(Alternative{ways[choice.way], choice.predicted_us}).steps[0].tactic = choice.tactic;
+    return all;
+  }
+
+  std::vector<std::vector<Step>> ways;
+  std::vector<Ranked> choices;
+};
 
 }  // namespace
 
@@ -48,49 +94,24 @@ std::string Alternative::to_string() const {
 }
 
 double predict_us(const Step& step, const Target& target, const Sizes& sizes) {
-  const Problem problem{step.region, target, sizes};
-  if (!target.is_gpu()) {
-    const Work work = count_work(problem);
-    return std::max(work.compute_us, work.memory_us);
-  }
-  const double launch_us = target.has_dependent_launch() ? 0.7 : 1.2;
-  return launch_us + family_of(step.tactic).predict_us(problem, step.tactic);
+  return predict_us({step.region, target, sizes}, step.tactic);
 }
 
 std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decompositions, const Target& target,
                                            const Sizes& sizes) {
-  std::vector<Alternative> alternatives;
-  for (const Decomposition& regions : decompositions) {
-    // Only the first region of a decomposition has a choice worth timing.
-    std::vector<Step> steps;
-    std::vector<Ranked> choices;
-    for (Region region : regions) {
-      const std::vector<Ranked> ranked = rank_tactics({region, target, sizes}, region.notes);
-      if (steps.empty()) choices = ranked;
-      if (ranked.empty()) break;
-      steps.push_back({std::move(region), ranked[0].tactic});
-    }
-    if (steps.size() < regions.size()) continue;
-    for (const Ranked& choice : choices) {
-      steps[0].tactic = choice.tactic;
-      Alternative& alternative = alternatives.emplace_back(Alternative{steps});
-      for (const Step& step : steps) alternative.predicted_us += predict_us(step, target, sizes);
-    }
-  }
-  ensure(!alternatives.empty(), "no kernel family runs a region");
-  std::ranges::stable_sort(alternatives, {}, &Alternative::predicted_us);
-  return alternatives;
+  return Ranking(decompositions, target, sizes).alternatives();
 }
 
-std::vector<Alternative> shortlist(std::vector<Alternative> ranked) {
-  const double limit = kSlowestWorthTiming * ranked[0].predicted_us;
-  std::map<std::string, int> seen;
-  std::erase_if(ranked, [&](const Alternative& alternative) {
-    return alternative.predicted_us > limit ||
-           ++seen[alternative.steps[0].tactic.family + std::to_string(alternative.steps.size())] > kMostOfOneFamily;
+std::vector<Alternative> shortlist(std::span<const Decomposition> decompositions, const Target& target,
+                                   const Sizes& sizes) {
+  Ranking ranking(decompositions, target, sizes);
+  const double limit = kSlowestWorthTiming * ranking.choices[0].predicted_us;
+  std::map<std::pair<std::string, std::size_t>, int> seen;
+  std::erase_if(ranking.choices, [&](const Ranked& choice) {
+    return choice.predicted_us > limit || ++seen[{choice.tactic.family, choice.way}] > kMostOfOneFamily;
   });
-  ranked.resize(std::min(ranked.size(), kMostAlternatives));
-  return ranked;
+  ranking.choices.resize(std::min(ranking.choices.size(), kMostAlternatives));
+  return ranking.alternatives();
 }
 
 }  // namespace fusible

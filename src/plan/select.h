@@ -28,8 +28,9 @@ struct Alternative {
 std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decompositions, const Target& target,
                                            const Sizes& sizes);
 
-/// The few of a ranking that are worth timing.
-std::vector<Alternative> shortlist(std::vector<Alternative> ranked);
+/// The few of those that are worth timing.
+std::vector<Alternative> shortlist(std::span<const Decomposition> decompositions, const Target& target,
+                                   const Sizes& sizes);
 
 /// With the cost of its launch.
 double predict_us(const Step& step, const Target& target, const Sizes& sizes);

@@ -83,7 +83,7 @@ TEST_F(SelectTest, EveryLayerHasKernelsThatFitEveryTarget) {
     const Sizes at{up_to(1000), up_to(1000)};
     const Target& target = all_targets()[round % (all_targets().size() - 1)];
     for (const auto& decompositions : lower(graph_, Precision::kAuto, target).call_regions) {
-      for (const Alternative& alternative : shortlist(rank_alternatives(decompositions, target, at))) {
+      for (const Alternative& alternative : shortlist(decompositions, target, at)) {
         const Step& step = alternative.steps.back();
         const auto kernel = std::get<GeneratedKernel>(family_of(step.tactic).build(step.region, target, step.tactic));
         EXPECT_LE(kernel.shared_bytes, target.shared_bytes) << alternative.to_string();
