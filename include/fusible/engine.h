@@ -27,7 +27,7 @@ enum class Precision : std::uint8_t {
   kFp8,
 };
 
-/// Reads "auto", "strict" or "fast".
+/// Reads "auto", "strict", "fast" or "fp8".
 FUSIBLE_API Precision parse_precision(std::string_view name);
 FUSIBLE_API std::string_view name_of(Precision precision);
 

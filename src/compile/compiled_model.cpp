@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compile/check_fp4.h"
 #include "compile/constants.h"
 #include "compile/tuner.h"
 
@@ -26,6 +27,16 @@ CompiledModel::CompiledModel(Graph graph, Precision precision, SizeRange range, 
       backend_(open_backend(placing, cache_)),
       constants_(load_constants(lowered_, *backend_, range_.usual)),
       addresses_(addresses_of(constants_)) {
+  for (const NativeFp4 lesser : {NativeFp4::kApart, NativeFp4::kOff}) {
+    const auto fault = find_fp4_fault(lowered_, *backend_, addresses_, range_.usual);
+    if (!fault) break;
+    constants_.clear();
+    const char* what = lesser == NativeFp4::kOff ? "not native FP4" : "not fused into the library's product";
+    lowered_ =
+        lower(graph_, precision, placing.target, placing.rounds_as_gpu, lesser, fmt::format("{}: {}", what, *fault));
+    constants_ = load_constants(lowered_, *backend_, range_.usual);
+    addresses_ = addresses_of(constants_);
+  }
   if (!range_.is_known) return;
   for (const Sizes& sizes : {range_.usual, range_.least, range_.most}) {
     if (std::ranges::find(variants_, sizes, &Variant::sizes) == variants_.end()) add_variant(sizes, true);

@@ -37,7 +37,7 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
   for (const std::string& fused : kind_of(region) == "reduce" ? name_fused(region) : std::vector<std::string>{}) {
     if (fused == "softmax" || fused.ends_with(" norm")) return fmt::format("{} {}", fused, to_string(shape));
   }
-  if (region.as<anchor::Product>() == nullptr) return fmt::format("{} {}", kind_of(region), to_string(shape));
+  if (kind_of(region) != "gemm") return fmt::format("{} {}", kind_of(region), to_string(shape));
   const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
   const std::string batch = shape[0] == 1 ? "" : fmt::format(", {} times", shape[0]);
   return fmt::format("{} {} x {} x {}{}", region.convolves ? "convolution" : "product", shape[1], shape[2], depth,
@@ -46,8 +46,12 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
 
 std::string precision_of(const Region& region) {
   if (const auto operand = operand_of(region)) return std::string(name_of(*operand));
+  if (region.as<anchor::Fp4Product>() != nullptr) return "fp4";
   const DType dtype = region.stores[0].dtype;
+  const auto is_real = [](const Instruction& step) { return step.dtype == DType::kF32; };
   if (is_half(dtype) && region.program.reduces_rows()) return "fp32";
+  if (size_of(dtype) == 1 && dtype != DType::kBool && std::ranges::any_of(region.program.instructions(), is_real))
+    return "fp32";
   if (dtype == DType::kF16) return "fp16";
   return std::string(dtype == DType::kF32 ? "fp32" : short_name(dtype));
 }

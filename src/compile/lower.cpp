@@ -1,10 +1,15 @@
 #include "compile/lower.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compile/removals.h"
+#include "passes/block_scaled.h"
 #include "passes/canonicalize.h"
+#include "passes/dynamic_fp8.h"
 #include "passes/fuse.h"
+#include "passes/join_quantizers.h"
+#include "passes/packed_weights.h"
 #include "passes/precision.h"
 #include "passes/quantization.h"
 
@@ -13,14 +18,17 @@ namespace fusible {
 std::vector<bool> LoweredModel::buffers_in_calls() const {
   std::vector<bool> used(buffers.size());
   for (const std::vector<Decomposition>& decompositions : call_regions) {
-    for (const Access* access : decompositions[0][0].accesses()) {
-      if (access->buffer >= 0) used[access->buffer] = true;
+    for (const Region& region : decompositions | std::views::join) {
+      for (const Access* access : region.accesses()) {
+        if (access->buffer >= 0) used[access->buffer] = true;
+      }
     }
   }
   return used;
 }
 
-LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu) {
+LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu, NativeFp4 fp4,
+                   const std::string& fp4_note) {
   RemovalLog log;
   const bool keeps_roundings = precision == Precision::kStrict;
   const Graph plain = lower_quantization(graph, log,
@@ -30,16 +38,23 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
   Graph merged = merge_products(canonical, log);
   FusedModel model = fuse(merged, keeps_roundings);
+  const bool has_codes = is_quantized(graph);
+  if (precision == Precision::kFp8 && !has_codes && (target.has_fp8() || rounds_as_gpu)) quantize_large_products(model);
   if (target.is_gpu() || rounds_as_gpu) prepare_operands(model, precision);
+  if (has_codes && target.has_fp4()) use_fp4_cores(model, fp4, fp4_note);
+  if (target.is_gpu()) join_quantizers(model);
 
   LoweredModel lowered{.target = target, .removed = explain_removals(graph, model, std::move(log))};
   std::vector<Region> in_calls;
   for (Region& region : model.regions) {
     region.exact = precision == Precision::kStrict;
-    (region.runs_at_load() ? lowered.load_regions : in_calls).push_back(region);
+    if (!region.runs_at_load()) in_calls.push_back(region);
   }
   lowered.call_regions = decompose(in_calls, target, model);
+  if (has_codes && target.is_gpu()) offer_packed_weights(model, lowered.call_regions);
+  std::ranges::copy_if(model.regions, std::back_inserter(lowered.load_regions), &Region::runs_at_load);
   lowered.buffers = std::move(model.buffers);
+  if (has_codes) drop_unused_constants(lowered.load_regions, lowered.buffers_in_calls());
   lowered.fused_graph = std::move(merged);
   return lowered;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "passes/native_fp4.h"
 #include "plan/select.h"
 
 namespace fusible {
@@ -26,7 +27,9 @@ struct LoweredModel {
   std::vector<bool> buffers_in_calls() const;
 };
 
-/// `rounds_as_gpu` gives the CPU's products the operands that they have on a GPU.
-LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu = false);
+/// `rounds_as_gpu` gives the CPU's products the operands that they have on a GPU. `fp4` and its note are for
+/// `use_fp4_cores`.
+LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu = false,
+                   NativeFp4 fp4 = NativeFp4::kFused, const std::string& fp4_note = {});
 
 }  // namespace fusible

@@ -13,7 +13,7 @@
 namespace fusible {
 namespace {
 
-constexpr std::array<std::string_view, 3> kPrecisionNames{"auto", "strict", "fast"};
+constexpr std::array<std::string_view, 4> kPrecisionNames{"auto", "strict", "fast", "fp8"};
 
 Workbench take_workbench(const Engine& engine) {
   Engine::State& state = engine.state();

@@ -22,7 +22,7 @@ constexpr std::uint64_t kVersion = 1;
 // Enough for any vector load.
 constexpr int64_t kAlignment = 64;
 // In the order of the enum.
-constexpr std::array<std::string_view, 3> kPrecisions{"auto", "strict", "fast"};
+constexpr std::array<std::string_view, 4> kPrecisions{"auto", "strict", "fast", "fp8"};
 
 // What follows the magic.
 struct Preamble {

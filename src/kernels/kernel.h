@@ -1,6 +1,7 @@
 // What a family hands to the CUDA back end. It is plain data, for any sizes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -54,6 +55,14 @@ struct LibraryProduct {
   static constexpr std::size_t kScratchBytes = std::size_t{4} << 20;
   Dim batch, m, n, k;
   Matrix a, b, out;
+
+  /// Where a and b are NVFP4. The accesses are then those of an anchor::Fp4Product.
+  struct Fp4 {
+    float factor = 1;
+    std::optional<DType> bias;
+    bool has_relu = false;
+  };
+  std::optional<Fp4> fp4{};
 };
 
 using Kernel = std::variant<GeneratedKernel, LibraryProduct>;

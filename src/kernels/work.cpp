@@ -9,7 +9,8 @@ double count_flops(const Problem& problem) {
   const Region& region = problem.region;
   double elements = 1;
   for (const Dim& size : region.domain) elements *= problem.at(size);
-  if (region.as<anchor::Product>() != nullptr) {
+  if (region.as<anchor::Product>() != nullptr || region.as<anchor::PackedProduct>() != nullptr ||
+      region.as<anchor::Fp4Product>() != nullptr) {
     return 2 * elements * problem.at(size_of(region.operands[0].view.axes.back()));
   }
   if (region.as<anchor::Chain>() != nullptr) {
@@ -37,7 +38,8 @@ double count_bytes(const Problem& problem, const Access& access) {
   if (access.buffer < 0) return 0;
   // The rows that a gather picks look like one repeated row in its view.
   const bool is_gathered = problem.region.as<anchor::Gather>() != nullptr && &access == problem.region.operands.data();
-  auto bytes = static_cast<double>(size_of(access.dtype));
+  auto bytes =
+      access.fp4_blocks != 0 && access.dtype == DType::kE2M1 ? 0.5 : static_cast<double>(size_of(access.dtype));
   for (const Factor& factor : merge_axes(access.view.axes)) {
     if (is_gathered || problem.at(factor.stride) != 0 || problem.at(factor.size) == 0) bytes *= problem.at(factor.size);
   }
@@ -48,6 +50,7 @@ double count_bytes(const Problem& problem, const Access& access) {
 
 std::optional<Operand> operand_of(const Region& region) {
   if (const auto* product = region.as<anchor::Product>()) return product->operand;
+  if (const auto* packed = region.as<anchor::PackedProduct>()) return packed->operand;
   if (const auto* chain = region.as<anchor::Chain>()) return chain->operand;
   if (const auto* attention = region.as<anchor::Attention>()) return attention->operand;
   if (const auto* recurrence = region.as<anchor::Recurrence>()) return recurrence->operand;
@@ -63,7 +66,9 @@ Work count_work(const Problem& problem) {
   const Target& target = problem.target;
   Work work{.flops = count_flops(problem)};
   for (const Access* access : problem.region.accesses()) work.bytes += count_bytes(problem, *access);
-  const double rate = flops_per_clock(target, operand_of(problem.region).value_or(Operand::kFp32));
+  const double rate = problem.region.as<anchor::Fp4Product>() != nullptr
+                          ? 2 * flops_per_clock(target, Operand::kFp8)
+                          : flops_per_clock(target, operand_of(problem.region).value_or(Operand::kFp32));
   work.compute_us = work.flops / (rate * target.multiprocessors * target.clocks_per_us);
   work.memory_us = work.bytes / target.memory_bytes_per_us;
   return work;

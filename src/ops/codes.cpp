@@ -17,6 +17,12 @@ Expr cast_to(Expr x, DType dtype, bool saturates) {
   return select(abs(wide) > largest + kHalfStep, wide * std::numeric_limits<double>::quiet_NaN(), wide).cast(dtype);
 }
 
+Expr as_divisor(Expr scale) { return select(equal(scale, 0), std::numeric_limits<double>::infinity(), scale); }
+
+Expr nvfp4_scale(Expr peak, Expr global) {
+  return divide_by_scale(peak, as_divisor(global * ops::largest_code(DType::kE2M1)));
+}
+
 Expr from_bits(Expr bits, DType dtype) {
   if (dtype != DType::kE2M1) return bits.cast(dtype);
   const Expr steps = (bits & 7).cast(DType::kF32);

@@ -54,6 +54,7 @@ ColumnRange columns_of(const Access& access) {
 
 std::optional<Region> join_follower(const Region& product, const Region& follower) {
   if (product.as<anchor::Product>() == nullptr || follower.as<anchor::None>() == nullptr) return std::nullopt;
+  if (follower.row_length != 0) return std::nullopt;
   const auto aligned = align(product, follower);
   if (!aligned) return std::nullopt;
   const auto& [alignment, columns] = *aligned;

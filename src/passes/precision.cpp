@@ -67,22 +67,6 @@ void scale_input(Program& program, double factor) {
   program = std::move(scaled);
 }
 
-// Multiplies the sums by `factor` and by the region's last `scales` loads before its program sees them.
-void unscale_sums(Region& region, double factor, int scales) {
-  Program program;
-  std::vector<int> arguments{program.input(0, DType::kF32)};
-  for (const Access& load : region.loads) {
-    arguments.push_back(program.input(static_cast<int>(arguments.size()), load.dtype));
-  }
-  // The scales meet first: one alone could take a sum out of float32's range.
-  int scale = arguments.back();
-  if (scales == 2) scale = program.apply(Opcode::kMultiply, {scale, arguments[arguments.size() - 2]});
-  if (factor != 1) scale = program.apply(Opcode::kMultiply, {scale, program.constant(factor, DType::kF32)});
-  arguments[0] = program.apply(Opcode::kMultiply, {arguments[0], scale});
-  for (const int result : program.inline_call(region.program, arguments)) program.add_output(result);
-  region.program = std::move(program);
-}
-
 class OperandPreparer {
  public:
   OperandPreparer(FusedModel& model, Precision precision) : model_(model), precision_(precision) {}
@@ -292,6 +276,21 @@ class OperandPreparer {
 };
 
 }  // namespace
+
+void unscale_sums(Region& region, double factor, int scales) {
+  Program program;
+  std::vector<int> arguments{program.input(0, DType::kF32)};
+  for (const Access& load : region.loads) {
+    arguments.push_back(program.input(static_cast<int>(arguments.size()), load.dtype));
+  }
+  // The scales meet first: one alone could take a sum out of float32's range.
+  int scale = arguments.back();
+  if (scales == 2) scale = program.apply(Opcode::kMultiply, {scale, arguments[arguments.size() - 2]});
+  if (factor != 1) scale = program.apply(Opcode::kMultiply, {scale, program.constant(factor, DType::kF32)});
+  arguments[0] = program.apply(Opcode::kMultiply, {arguments[0], scale});
+  for (const int result : program.inline_call(region.program, arguments)) program.add_output(result);
+  region.program = std::move(program);
+}
 
 void prepare_operands(FusedModel& model, Precision precision) { OperandPreparer(model, precision).run(); }
 

@@ -12,4 +12,7 @@ namespace fusible {
 /// that way. Otherwise a step of its own takes the scale from each row; for weights that step runs once, at load.
 void prepare_operands(FusedModel& model, Precision precision);
 
+/// Multiplies a product's sums by `factor` and by its last `scales` loads before its program sees them.
+void unscale_sums(Region& region, double factor, int scales);
+
 }  // namespace fusible

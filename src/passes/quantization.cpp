@@ -287,8 +287,10 @@ class Lowerer {
 
 }  // namespace
 
+bool is_quantized(const Graph& graph) { return std::ranges::any_of(graph.nodes(), is_quantization); }
+
 Graph lower_quantization(const Graph& graph, RemovalLog& log, const QuantizationOptions& options) {
-  return std::ranges::any_of(graph.nodes(), is_quantization) ? Lowerer(graph, log, options).run() : graph;
+  return is_quantized(graph) ? Lowerer(graph, log, options).run() : graph;
 }
 
 }  // namespace fusible

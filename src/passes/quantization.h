@@ -14,6 +14,9 @@ struct QuantizationOptions {
   bool has_fp8 = true;
 };
 
+/// Whether it has an op of quantization.
+bool is_quantized(const Graph& graph);
+
 /// A product by quantized weights multiplies codes, or codes times block scales, which 16 bits hold exactly.
 /// The scales that are the same along its depth come after the sum.
 Graph lower_quantization(const Graph& graph, RemovalLog& log, const QuantizationOptions& options);

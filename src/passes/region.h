@@ -215,6 +215,7 @@ struct Region {
   std::vector<std::string> sources{}, notes{};
 
   /// On a GPU a product or a chain may have a row program too. Each run of this many columns is then a row to it.
+  /// With the anchor None or Gather, that holds for the program's last phase alone, which quantizes blocks.
   int64_t row_length = 0;
 
   template <class T>

@@ -54,6 +54,7 @@ std::string_view kind_of(const Region& region) {
   if (region.as<anchor::Chain>() != nullptr) return "gemm";
   if (region.as<anchor::Accumulate>() != nullptr) return "reduce";
   if (region.as<anchor::Sort>() != nullptr || region.as<anchor::Scatter>() != nullptr) return "other";
+  if (region.as<anchor::PackedProduct>() != nullptr || region.as<anchor::Fp4Product>() != nullptr) return "gemm";
   if (region.as<anchor::Attention>() != nullptr) return "attention";
   if (region.program.reduces_rows()) return "reduce";
   if (region.as<anchor::Gather>() != nullptr) return "gather";
@@ -89,6 +90,10 @@ std::string signature_of(const Region& region, const Sizes& sizes) {
     text += fmt::format(" gates {} reversed {}", fmt::join(op.product_gates, "+"), fmt::join(op.reversed, ","));
     for (const Program& cell : op.cells) text += " " + print(cell);
   }
+  if (const auto* packed = region.as<anchor::PackedProduct>()) text += fmt::format(" of {}", short_name(packed->codes));
+  if (const auto* fp4 = region.as<anchor::Fp4Product>();
+      fp4 != nullptr && fp4->activation != anchor::Fp4Product::Activation::kNone)
+    text += " relu";
   if (const auto* chain = region.as<anchor::Chain>()) text += " between " + print(chain->between);
   if (const auto* pad = region.as<anchor::Pad>()) {
     for (const auto& [inner, extent, before, size] : pad->axes)

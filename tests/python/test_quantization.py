@@ -206,14 +206,15 @@ def test_packed_elements_in_a_list_and_in_an_odd_number(tmp_path, device):
     assert fusible.compile(path, device=device).run({"x": np.float32(2)})["y"].tolist() == [2 * v for v in values]
 
 
-@pytest.mark.parametrize("form", ["fp8", "nvfp4"])
-def test_layers_that_share_an_input_are_one_product(check, form):
-    writer = Writer(normal(300, 64, dtype=np.float16))
+@pytest.mark.parametrize(("form", "rows"), [("fp8", 300), ("nvfp4", 300), ("nvfp4", 3)])
+def test_layers_that_share_an_input_are_one_product(check, form, rows):
+    writer = Writer(normal(rows, 64, dtype=np.float16))
     first, second = (writer.linear(writer.x, 32, form, seed=seed) for seed in (3, 5))
     halves = writer.node("Concat", *(writer.node("Softmax", name) for name, _ in (first, second)), axis=1)
     powers = [np.exp(array) for _, array in (first, second)]
     y = np.concatenate([power / power.sum(1, keepdims=True) for power in powers], 1)
-    assert [step["kind"] for step in steps_of(check(writer, (halves, y), tolerance=3e-3))].count("gemm") == 1
+    (product,) = (step for step in steps_of(check(writer, (halves, y), tolerance=3e-3)) if step["kind"] == "gemm")
+    assert product["kernel"].startswith("packed_mma") == (rows == 3)
 
 
 def test_quantized_probabilities_stay_unless_precision_is_fast(check):
@@ -227,3 +228,92 @@ def test_quantized_probabilities_stay_unless_precision_is_fast(check):
     check(writer, (name, p[1] @ q[1]), tolerance=8e-3)
     path = check(writer, (name, exact[1] @ q[1]), tolerance=3e-3, precision="fast")
     assert "attention" in [step["kind"] for step in steps_of(path, precision="fast")]
+
+
+def kinds_of(steps):
+    return [step["kind"] for step in steps]
+
+
+@pytest.mark.parametrize("form", ["nvfp4", "fp8", "mxfp8", "int8"])
+@pytest.mark.parametrize("rows", [5, 300])
+def test_only_the_raw_input_has_a_quantizing_step(tmp_path, form, rows):
+    writer = Writer(normal(rows, 64, dtype=np.float16))
+    assert kinds_of(steps_of(save(writer.model(mlp(writer, form)[0]), tmp_path)))[1:] == ["gemm", "gemm"]
+
+
+@pytest.mark.parametrize("form", ["nvfp4", "fp8", "mxfp8", "int8"])
+@pytest.mark.parametrize(("width", "is_residual"), [(96, True), (1120, False), (40000, False)])
+def test_a_norm_quantizes_its_result(check, form, width, is_residual):
+    writer = Writer(normal(21, width, dtype=np.float16))
+    normed = writer.norm(writer.x)
+    y = writer.linear(normed, width if is_residual else 16, form)
+    path = check(writer, writer.add(y, normed) if is_residual else y, tolerance=0.02)
+    assert kinds_of(steps_of(path)) == ["reduce", "gemm"]
+
+
+@pytest.mark.parametrize("form", ["nvfp4", "nvfp4-raw", "int4"])
+def test_few_rows_read_packed_weights(tmp_path, form):
+    def plan(rows, axes=None):
+        writer = Writer(normal(rows, 1024, dtype=np.float16), axes)
+        path = save(writer.model(writer.linear(writer.x, 2048, form)[0]), tmp_path)
+        return fusible.explain(path, target="h100", shapes={"x": (rows, 1024)}).to_dict()
+
+    few = plan(16)
+    assert few["steps"][-1]["kernel"].startswith("packed_mma")
+    assert few["weight_bytes"] < 2048 * 1024 * 4.6 / 8
+    assert plan(1, ["rows", 1024])["steps"][-1]["kernel"].startswith("packed_mma")
+    assert plan(4096, ["rows", 1024])["steps"][-1]["kernel"].startswith("wgmma")
+
+
+def test_blocks_across_the_depth_are_not_packed(tmp_path, device):
+    codes = np.random.default_rng(0).integers(-8, 8, (64, 96)).astype(ml_dtypes.int4)
+    scales, inputs = np.abs(normal(64, 3, dtype=np.float16)), {"x": normal(2, 64, dtype=np.float16)}
+    nodes = "w = DequantizeLinear<axis=1, block_size=32>(q, s) y = MatMul(x, w)"
+    path = save(make_model(nodes, inputs, constants={"q": codes, "s": scales}, opset=21), tmp_path)
+    assert not steps_of(path)[-1]["kernel"].startswith("packed")
+    assert_close(fusible.compile(path, device=device).run(inputs), fusible.reference(path, inputs))
+
+
+@pytest.mark.parametrize("target", ["b200", "thor", "rtx5090"])
+@pytest.mark.parametrize("bias", [None, "layer", "separate"])
+def test_blackwell_plans_native_fp4_with_the_bias_and_the_quantizer_fused(tmp_path, target, bias):
+    writer = Writer(normal(300, 64, dtype=np.float16))
+    steps = steps_of(save(writer.model(mlp(writer, "nvfp4", bias)[0]), tmp_path), target)
+    assert [step["precision"] for step in steps] == ["fp32", "fp4", "fp4"]
+
+
+def test_one_pass_does_what_the_fp4_library_cannot(tmp_path):
+    writer = Writer(normal(300, 64, dtype=np.float16))
+    hidden = writer.linear(writer.norm(writer.x), 256, "nvfp4")
+    y = writer.linear((writer.node("Gelu", hidden[0]), hidden[1]), 64, "nvfp4")
+    steps = steps_of(save(writer.model(y[0]), tmp_path), "b200")
+    assert [step["precision"] for step in steps] == ["fp32", "fp4", "fp32", "fp4"]
+
+
+@pytest.mark.gpu
+def test_native_fp4_runs_or_says_why_not(tmp_path):
+    writer = Writer(normal(300, 64, dtype=np.float16))
+    name, y = mlp(writer, "nvfp4")
+    engine = fusible.compile(save(writer.model(name), tmp_path), device="cuda", target="rtx5090")
+    assert_close(engine.run(writer.inputs), {name: y.astype(np.float16)}, 0.03)
+    last = engine.plan().to_dict()["steps"][-1]
+    assert last["precision"] == "fp4" or any(note.startswith("not native FP4") for note in last["notes"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
+def test_precision_fp8_quantizes_large_products_on_request(tmp_path, device, dtype):
+    nodes = """n = LayerNormalization(x, gain) h = MatMul(n, up) r = Relu(h) d = MatMul(r, down)
+               y = MatMul(d, small)"""
+    sizes = {"gain": (512,), "up": (512, 640), "down": (640, 512), "small": (512, 8)}
+    constants = {name: (normal(*shape) / np.sqrt(shape[0])).astype(dtype) for name, shape in sizes.items()}
+    x = normal(130, 512, dtype=dtype)
+    x[7] = 0
+    path = save(make_model(nodes, {"x": x}, constants=constants), tmp_path)
+    steps = steps_of(path, precision="fp8")
+    assert [step["precision"] == "fp8" for step in steps if step["kind"] == "gemm"] == [True, True, False]
+    assert kinds_of(steps)[:2] == ["reduce", "gemm"]
+    assert "fp8" not in [step["precision"] for step in steps_of(path) + steps_of(path, "a100", precision="fp8")]
+    got = fusible.compile(path, device=device, target="h100", precision="fp8").run({"x": x})["y"].astype(np.float64)
+    exact = fusible.reference(path, {"x": x})["y"].astype(np.float64)
+    assert 0.01 < np.linalg.norm(got - exact) / np.linalg.norm(exact) < 0.07
+    assert not got[7].any()

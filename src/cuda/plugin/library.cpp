@@ -38,6 +38,8 @@ cublasLtHandle_t handle_for(int device) {
 
 cudaDataType type_of(DType dtype) {
   if (dtype == DType::kF32) return CUDA_R_32F;
+  if (dtype == DType::kE4M3) return CUDA_R_8F_E4M3;
+  if (dtype == DType::kE2M1) return CUDA_R_4F_E2M1;
   return dtype == DType::kF16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -45,7 +47,10 @@ cudaDataType type_of(DType dtype) {
 class ProductLaunch final : public DeviceLaunch {
  public:
   ProductLaunch(const LibraryProduct& product, cublasLtHandle_t handle, const Sizes& sizes)
-      : handle_(handle), is_empty_((product.batch * product.m * product.n).evaluate(sizes) == 0) {
+      : handle_(handle),
+        fp4_(product.fp4),
+        quantizes_(product.out.dtype == DType::kE2M1),
+        is_empty_((product.batch * product.m * product.n).evaluate(sizes) == 0) {
     if (is_empty_) return;
     const auto describe = [&](cublasLtMatrixLayoutOpaque_t& layout, const LibraryProduct::Matrix& matrix,
                               const Dim& rows, const Dim& columns) {
@@ -54,18 +59,21 @@ class ProductLaunch final : public DeviceLaunch {
       check(FUSIBLE_CUBLAS(cublasLtMatrixLayoutInit_internal)(&layout, sizeof layout, type_of(matrix.dtype),
                                                               columns.evaluate(sizes), rows.evaluate(sizes),
                                                               std::max<int64_t>(matrix.row_stride.evaluate(sizes), 1)));
-      auto* const set = FUSIBLE_CUBLAS(cublasLtMatrixLayoutSetAttribute);
-      check(set(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
-      check(set(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
+      auto* const set_layout = FUSIBLE_CUBLAS(cublasLtMatrixLayoutSetAttribute);
+      check(set_layout(&layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &count, sizeof count));
+      check(set_layout(&layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, sizeof stride));
     };
     describe(a_, product.a, product.m, product.k);
     describe(b_, product.b, product.n, product.k);
     describe(out_, product.out, product.m, product.n);
-    const cublasOperation_t transposed = CUBLAS_OP_T;
+    // Nothing is added, but the library takes the type of that from a matrix of 16 bits or more.
+    LibraryProduct::Matrix addend = product.out;
+    if (fp4_ && quantizes_) addend.dtype = fp4_->bias.value_or(DType::kBF16);
+    describe(addend_, addend, product.m, product.n);
     check(FUSIBLE_CUBLAS(cublasLtMatmulDescInit_internal)(&operation_, sizeof operation_, CUBLAS_COMPUTE_32F,
                                                           CUDA_R_32F));
-    check(FUSIBLE_CUBLAS(cublasLtMatmulDescSetAttribute)(&operation_, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
-                                                         sizeof transposed));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    if (fp4_) describe_fp4(*fp4_);
     choose_algorithm();
   }
 
@@ -73,17 +81,46 @@ class ProductLaunch final : public DeviceLaunch {
   bool is_empty() const override { return is_empty_; }
   void aim(const Addresses& addresses, const Signals& /*signals*/, int /*fault_code*/) override {
     addresses_ = addresses;
+    if (fp4_ && !is_empty_) aim_fp4(*fp4_, addresses.accesses);
   }
 
   void start(cudaStream_t stream) override {
-    const float one = 1;
+    const float factor = fp4_ ? fp4_->factor : 1;
     const float zero = 0;
     const std::vector<void*>& at = addresses_.accesses;
-    check(FUSIBLE_CUBLAS(cublasLtMatmul)(handle_, &operation_, &one, at[1], &b_, at[0], &a_, &zero, at[2], &out_, at[2],
-                                         &out_, &choice_.algo, addresses_.scratch, scratch_bytes(), stream));
+    void* const out = at.end()[quantizes_ ? -2 : -1];
+    check(FUSIBLE_CUBLAS(cublasLtMatmul)(handle_, &operation_, &factor, at[fp4_ ? 2 : 1], &b_, at[0], &a_, &zero,
+                                         quantizes_ ? nullptr : out, &addend_, out, &out_, &choice_.algo,
+                                         addresses_.scratch, scratch_bytes(), stream));
   }
 
  private:
+  void set(cublasLtMatmulDescAttributes_t what, auto value) {
+    check(FUSIBLE_CUBLAS(cublasLtMatmulDescSetAttribute)(&operation_, what, &value, sizeof value));
+  }
+
+  void describe_fp4(const LibraryProduct::Fp4& fp4) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
+    if (quantizes_) set(CUBLASLT_MATMUL_DESC_D_OUT_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, fp4.bias ? (fp4.has_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
+                                                : (fp4.has_relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT));
+    if (fp4.bias) set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, type_of(*fp4.bias));
+    // The search for an algorithm wants to see addresses, and only looks at their alignment.
+    constexpr std::size_t kMostAccesses = 8;
+    alignas(16) static char stand_in = 0;
+    aim_fp4(fp4, std::vector<void*>(kMostAccesses, &stand_in));
+  }
+
+  void aim_fp4(const LibraryProduct::Fp4& fp4, const std::vector<void*>& at) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, at[3]);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, at[1]);
+    if (fp4.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, at[4]);
+    if (!quantizes_) return;
+    set(CUBLASLT_MATMUL_DESC_D_SCALE_POINTER, at.end()[-3]);
+    set(CUBLASLT_MATMUL_DESC_D_OUT_SCALE_POINTER, at.back());
+  }
+
   void choose_algorithm() {
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(FUSIBLE_CUBLAS(cublasLtMatmulPreferenceInit_internal)(&preference, sizeof preference));
@@ -99,15 +136,16 @@ class ProductLaunch final : public DeviceLaunch {
       prefer(alignment, std::uint32_t{16});
     }
     int found = 0;
-    check(FUSIBLE_CUBLAS(cublasLtMatmulAlgoGetHeuristic)(handle_, &operation_, &b_, &a_, &out_, &out_, &preference, 1,
-                                                         &choice_, &found));
+    check(FUSIBLE_CUBLAS(cublasLtMatmulAlgoGetHeuristic)(handle_, &operation_, &b_, &a_, &addend_, &out_, &preference,
+                                                         1, &choice_, &found));
     require(found > 0, "cuBLASLt has no kernel for this product");
   }
 
   cublasLtHandle_t handle_;
-  bool is_empty_;
+  std::optional<LibraryProduct::Fp4> fp4_;
+  bool quantizes_, is_empty_;
   cublasLtMatmulDescOpaque_t operation_{};
-  cublasLtMatrixLayoutOpaque_t a_{}, b_{}, out_{};
+  cublasLtMatrixLayoutOpaque_t a_{}, b_{}, addend_{}, out_{};
   cublasLtMatmulHeuristicResult_t choice_{};
   Addresses addresses_;
 };

@@ -16,7 +16,7 @@ struct alignas(64) TensorMap {
 
 // The region's operands, loads and stores. The generator defines each, with:
 //   Stored, kSlot       the element type, and the place in `Arguments::at`
-//   kScale, kConstant   as in `Access`; kWanted is false for a store without a buffer
+//   kScale, kConstant   as in `Access`, and so is kFp4Blocks; kWanted is false for a store without a buffer
 //   kRun, kRepeats      how many elements from a multiple of kRun on the last axis are adjacent and aligned, or, with
 //                       kRepeats, are one element
 //   offset(a, i...)     where an element lies. It is a sum over the axes, so parts of it can be computed apart
@@ -122,8 +122,25 @@ __forceinline__ typename A::Stored* address_of(const Arguments& a, Index row, Co
   return base + A::column(a, column.further + i);
 }
 
+// For the operands of native FP4, whose views say where elements would lie one to a byte, row by row.
+template <class A>
+__forceinline__ typename A::Stored* fp4_address_of(const Arguments& a, Index offset) {
+  return start_of<A>(a) + (kSame<typename A::Stored, E2M1> ? offset / 2 : place_in_scale_tiles(offset, A::kFp4Blocks));
+}
+
+template <class A, int Count>
+  requires(A::kFp4Blocks > 0)
+__forceinline__ void load_stored(const Arguments& a, Index row, auto column, typename A::Stored (&stored)[Count]) {
+  for (int i = 0; i < Count; ++i) {
+    const Index offset = address_of<A>(a, row, column, i) - start_of<A>(a);
+    stored[i] = *fp4_address_of<A>(a, offset);
+    if (kSame<typename A::Stored, E2M1>) stored[i].bits = stored[i].bits >> offset % 2 * 4 & 15;
+  }
+}
+
 // Count elements along the last axis, from a column that is a multiple of Count. `row` is the other axes' offset.
 template <class A, int Count>
+  requires(A::kFp4Blocks == 0)
 __forceinline__ void load_stored(const Arguments& a, Index row, auto column, typename A::Stored (&stored)[Count]) {
   constexpr int kPiece = kPieceOf<A, Count>;
 #pragma unroll
@@ -143,7 +160,26 @@ __forceinline__ void load(const Arguments& a, Index row, Index column, Value<A> 
   for (int i = 0; i < Count; ++i) values[i] = value_of<A>(stored[i]);
 }
 
+// Codes come in even numbers, since a row has whole blocks.
 template <class A, int Count>
+  requires(A::kFp4Blocks > 0)
+__forceinline__ void store(const Arguments& a, Index row, auto column, const Value<A> (&values)[Count],
+                           bool wanted = true) {
+  const auto place = [&](int i) { return fp4_address_of<A>(a, address_of<A>(a, row, column, i) - start_of<A>(a)); };
+  if constexpr (kSame<typename A::Stored, E4M3>) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) write(place(i), {convert<E4M3>(values[i])}, wanted);
+  } else if constexpr (Count > 1) {
+    E2M1 pairs[Count / 2];
+#pragma unroll
+    for (int i = 0; i < Count; i += 2)
+      pairs[i / 2].bits = E2M1::from(values[i]).bits | E2M1::from(values[i + 1]).bits << 4;
+    write(place(0), pairs, wanted);
+  }
+}
+
+template <class A, int Count>
+  requires(A::kFp4Blocks == 0)
 __forceinline__ void store(const Arguments& a, Index row, auto column, const Value<A> (&values)[Count],
                            bool wanted = true) {
   using Stored = typename A::Stored;

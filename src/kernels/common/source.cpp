@@ -173,17 +173,17 @@ void Source::define_access(std::string_view role, std::size_t number, std::size_
   const Run run = find_run(access.view);
   add(fmt::format(R"(template <> struct {role}<{number}> {{
   using Stored = {stored};
-  static constexpr int kSlot = {slot}, kRun = {run};
+  static constexpr int kSlot = {slot}, kRun = {run}, kFp4Blocks = {fp4};
   static constexpr bool kLinear = {linear}, kRepeats = {repeats}, kConstant = {constant}, kWanted = {wanted};
   static constexpr float kScale = {scale:a};
   __forceinline__ static Index offset(const Arguments& a{parameters}) {{ return {offset}; }}
   __forceinline__ static Index column(const Arguments& a, Index i) {{ return {column}; }}
 }};)",
                   fmt::arg("role", role), fmt::arg("number", number), fmt::arg("stored", stored_type(access.dtype)),
-                  fmt::arg("slot", slot), fmt::arg("run", run.length), fmt::arg("repeats", run.repeats),
-                  fmt::arg("linear", is_linear), fmt::arg("constant", access.is_constant),
-                  fmt::arg("wanted", access.buffer >= 0), fmt::arg("scale", access.scale),
-                  fmt::arg("parameters", parameters), fmt::arg("offset", offset),
+                  fmt::arg("slot", slot), fmt::arg("fp4", access.fp4_blocks), fmt::arg("run", run.length),
+                  fmt::arg("repeats", run.repeats), fmt::arg("linear", is_linear),
+                  fmt::arg("constant", access.is_constant), fmt::arg("wanted", access.buffer >= 0),
+                  fmt::arg("scale", access.scale), fmt::arg("parameters", parameters), fmt::arg("offset", offset),
                   fmt::arg("column", print_offset(axes.empty() ? Axis{} : axes.back(), column))));
 }
 
@@ -194,8 +194,8 @@ GeneratedKernel Source::finish(GeneratedKernel kernel) const {
   kernel.source = fmt::format(
       "constexpr int kAccesses = {}, kSymbols = {};\nconstexpr bool kOverlaps = {}, kExact = {}, kFastTanh = {};\n",
       region_.accesses().size(), symbols_, overlaps_, region_.exact, rounds_results);
-  for (const char* path : {"common/codes.cuh", "common/basics.cuh", "common/math.cuh", "common/arguments.cuh",
-                           "common/sync.cuh", "common/stopwatch.cuh"}) {
+  for (const char* path : {"common/codes.cuh", "common/basics.cuh", "common/math.cuh", "common/scale_tiles.cuh",
+                           "common/arguments.cuh", "common/sync.cuh", "common/stopwatch.cuh"}) {
     kernel.source += include_text(path);
   }
   kernel.source += "#line 1 \"generated\"\n" + body_;

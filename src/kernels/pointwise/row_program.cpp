@@ -15,6 +15,7 @@ constexpr int kLeastThreads = 128, kMostLanes = 512;
 
 // Whether the largest tensor that it reads has its rows side by side, as when the reduced axis is not the last.
 bool runs_across(const Region& region) {
+  if (region.row_length != 0) return false;
   bool across = false;
   for (const Access* read : region.reads()) {
     const auto inner_stride = [&](int axis) {
@@ -29,8 +30,8 @@ bool runs_across(const Region& region) {
 
 int vector_for(const Region& region) {
   if (runs_across(region)) return 1;
-  const bool is_narrow =
-      std::ranges::any_of(region.accesses(), [](const Access* access) { return is_half(access->dtype); });
+  const bool is_narrow = std::ranges::any_of(
+      region.accesses(), [](const Access* access) { return is_half(access->dtype) || is_code(access->dtype); });
   return static_cast<int>(std::gcd<int64_t>(is_narrow ? 8 : 4, region.domain[1].known_divisor()));
 }
 
@@ -75,6 +76,7 @@ class RowProgram final : public Family {
     source.define("kHeld", tactic["held"]);
     source.define("kAcross", runs_across(shaped) ? 1 : 0);
     source.define("kVector", vector_for(shaped));
+    source.define("kBlockLanes", shaped.row_length / vector_for(shaped));
     source.define_size("row_count", region.domain[1]);
     source.define_size("column_count", region.domain[2]);
     define_plain_anchor(source, region);

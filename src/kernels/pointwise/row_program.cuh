@@ -1,6 +1,7 @@
 // Runs a program with row reductions, such as a softmax or a norm. kLanes threads share a row. Neighbouring threads
 // have neighbouring columns, or, with kAcross, neighbouring rows, whichever lie together in memory.
 // Needs those, kThreads, kVector (which divides the columns), kHeld, row_count, column_count, Epilogue and read_anchor.
+// If kBlockLanes is not 0, the last phase is over blocks of a row: those that so many neighbouring lanes hold.
 
 constexpr int kRows = kThreads / kLanes;
 constexpr int kLaneStep = kAcross ? kRows : 1;
@@ -33,6 +34,22 @@ struct Piece {
     epilogue.fetch(a, offsets, column);
     read_anchor(a, row, column, anchor);
   }
+
+  __forceinline__ void finish_block(const Arguments& a, Row row, Index column) const {
+    constexpr int kSharers = greater(kBlockLanes, 1);
+    const unsigned sharers = ((1u << kSharers) - 1) << threadIdx.x % 32 / kSharers * kSharers;
+    epilogue.accumulate<kPhases - 1>(row, true, anchor);
+    const auto join_block = [&](auto join, auto& total) {
+#pragma unroll
+      for (int lanes = 1; lanes < kSharers; lanes *= 2)
+        total = join(total, decltype(join(total, total))(__shfl_xor_sync(sharers, total, lanes)));
+    };
+    for_each_total<kPhases - 1>(join_block, row);
+    epilogue.finish(a, row, column, anchor);
+    Epilogue<1> once;
+    once.fetch(a, row, column);
+    once.finish<true>(a, row, column, {}, threadIdx.x % kSharers == 0);
+  }
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
@@ -64,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
     }
   };
 
-  unroll<kPhases>([&](auto phase) {
+  unroll<kPhases - (kBlockLanes > 0)>([&](auto phase) {
     constexpr int kPhase = phase.kValue;
     for_each_piece([&](const Piece& piece, Index column) {
       piece.epilogue.accumulate<kPhase>(row, column < columns, piece.anchor);
@@ -72,6 +89,11 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
     for_each_total<kPhase>([&](auto join, auto& total) { total = join_lanes(total, in_block, lane, join); }, row);
   });
   if (row_index != own_row) return;
+  if constexpr (kBlockLanes > 0) {
+    return for_each_piece([&](const Piece& piece, Index column) {
+      if (column < columns) piece.finish_block(a, row, column);
+    });
+  }
   for_each_piece([&](const Piece& piece, Index column) {
     if (column < columns) piece.epilogue.finish(a, row, column, piece.anchor);
   });

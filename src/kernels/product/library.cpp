@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/families.h"
 #include "kernels/work.h"
@@ -19,6 +20,11 @@ std::optional<LibraryProduct::Matrix> as_matrix(const Access& access) {
   return LibraryProduct::Matrix{access.dtype, *row_stride, *batch_stride};
 }
 
+double predict_library_us(const Problem& problem) {
+  const Work work = count_work(problem);
+  return 4 + 1.1 * std::max(work.compute_us, work.memory_us);
+}
+
 class Library final : public Family {
  public:
   std::string_view name() const override { return "cublaslt"; }
@@ -37,6 +43,12 @@ class Library final : public Family {
     if (!std::ranges::all_of(region.accesses(), [](const Access* access) { return as_matrix(*access).has_value(); })) {
       return "it needs evenly spaced rows";
     }
+    const DType operands = region.operands[0].dtype;
+    const int64_t divisor =
+        std::gcd(region.domain[2].known_divisor(), size_of(region.operands[0].view.axes[2]).known_divisor());
+    if (operands == DType::kI8) return "it has no float32 sums of int8";
+    if (operands == DType::kE4M3 && (divisor % 16 != 0 || result.dtype != DType::kF32))
+      return "in FP8 it needs widths that are multiples of 16, and gives float32";
     return std::nullopt;
   }
 
@@ -49,8 +61,7 @@ class Library final : public Family {
   }
 
   double predict_us(const Problem& problem, const Tactic& /*tactic*/) const override {
-    const Work work = count_work(problem);
-    return 4 + 1.1 * std::max(work.compute_us, work.memory_us);
+    return predict_library_us(problem);
   }
 
   Kernel build(const Region& region, const Target& /*target*/, const Tactic& /*tactic*/) const override {
@@ -64,7 +75,39 @@ class Library final : public Family {
   }
 };
 
+class LibraryFp4 final : public Family {
+ public:
+  std::string_view name() const override { return "cublaslt_fp4"; }
+  bool serves(const Region& region) const override { return region.as<anchor::Fp4Product>() != nullptr; }
+  bool is_library() const override { return true; }
+
+  double predict_us(const Problem& problem, const Tactic& /*tactic*/) const override {
+    return predict_library_us(problem);
+  }
+
+  Kernel build(const Region& region, const Target& /*target*/, const Tactic& /*tactic*/) const override {
+    const auto& product = *region.as<anchor::Fp4Product>();
+    const Dim depth = size_of(region.operands[0].view.axes[2]);
+    return LibraryProduct{
+        .batch = 1,
+        .m = region.domain[1],
+        .n = region.domain[2],
+        .k = depth,
+        .a = {DType::kE2M1, depth, 0},
+        .b = {DType::kE2M1, depth, 0},
+        .out = {region.stores[0].dtype, region.domain[2], 0},
+        .fp4 = LibraryProduct::Fp4{static_cast<float>(product.factor),
+                                   product.has_bias ? std::optional(region.operands[4].dtype) : std::nullopt,
+                                   product.activation == anchor::Fp4Product::Activation::kRelu}};
+  }
+};
+
 }  // namespace
+
+const Family& families::library_fp4_product() {
+  static const LibraryFp4 family;
+  return family;
+}
 
 const Family& families::library_product() {
   static const Library family;

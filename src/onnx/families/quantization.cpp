@@ -9,7 +9,9 @@
 namespace fusible::onnx {
 namespace {
 
+using formulas::as_divisor;
 using formulas::divide_by_scale;
+using formulas::nvfp4_scale;
 
 constexpr double kLargestE2M1 = 6, kLargestE4M3 = 448;
 constexpr int64_t kFloat8 = 17;  // ONNX's number for E4M3.
@@ -128,11 +130,6 @@ class Blocks {
   Value x_;
   int64_t axis_, block_;
 };
-
-// A block whose scale is 0 gets codes of 0.
-Expr as_divisor(Expr scale) { return select(equal(scale, 0), std::numeric_limits<double>::infinity(), scale); }
-
-Expr nvfp4_scale(Expr peak, Expr global) { return divide_by_scale(peak, as_divisor(global * kLargestE2M1)); }
 
 // Activations are divided by the scale as it is stored.
 Values nvfp4_quantize(const Call& call) {

@@ -3,11 +3,14 @@
 #include <cmath>
 #include <map>
 
+#include "compile/check_fp4.h"
 #include "compile/constants.h"
 #include "compile/devices.h"
 #include "kernels/models.h"
 #include "ops/reference.h"
+#include "passes/fp4_check.h"
 #include "plan/schedule.h"
+#include "plan/targets.h"
 
 namespace fusible {
 namespace {
@@ -66,6 +69,11 @@ const std::vector<ModelSpec> kModels = {
     {"product_deep", ProductSpec{.m = 5, .n = 30, .k = 3001, .dtype = DType::kBF16}},
     {"product_strict", ProductSpec{.m = 600, .n = 300, .k = 301}, Precision::kStrict},
     {"product_bare", ProductSpec{.batch = 2, .m = 400, .n = 300, .k = 300, .has_epilogue = false}, Precision::kStrict},
+    {"nvfp4_one_row", QuantizedSpec{.m = 1, .n = 70, .k = 4112}},
+    {"nvfp4_mlp", QuantizedSpec{.m = 13, .n = 200, .k = 208, .inner = 1040, .dtype = DType::kF16}},
+    {"nvfp4_mlp_rows", QuantizedSpec{.m = 150, .n = 33, .k = 640, .inner = 272}},
+    {"int4", QuantizedSpec{.m = 30, .n = 520, .k = 1056, .codes = DType::kI4, .dtype = DType::kF16}},
+    {"int4_bf16", QuantizedSpec{.m = 7, .n = 129, .k = 2048, .codes = DType::kI4}},
     {"rows", RowsSpec{5000, 768, DType::kF16}},
     {"rows_short", RowsSpec{70, 3}},
     {"rows_long", RowsSpec{3, 40001}},
@@ -183,6 +191,36 @@ TEST_P(CandidatesTest, MatchTheReference) {
           << "output " << i;
     }
   }
+}
+
+// What the library would read is unpacked again, so a card without FP4 cores can judge it.
+TEST_F(CandidatesTest, NativeFp4OperandsHoldTheModelsCodes) {
+  const Placing placing = place("auto", "");
+  if (!placing.target.is_gpu()) GTEST_SKIP() << placing.why_not_gpu;
+  build({"", QuantizedSpec{.m = 300, .n = 144, .k = 192, .inner = 320}});
+  LoweredModel model = lower(graph_, Precision::kAuto, find_target("b200"), false, NativeFp4::kApart);
+  model.target = placing.target;
+  FusedModel extended{model.buffers};
+  std::vector<Step> steps;
+  for (const auto& ways : model.call_regions) {
+    std::vector<Decomposition> way{ways[0]};
+    if (ways[0][0].as<anchor::Fp4Product>() != nullptr) {
+      way[0] = make_fp4_check(ways[0][0], extended).plain;
+      way[0].erase(way[0].begin());  // Its random input.
+    }
+    std::ranges::copy(rank_alternatives(way, model.target, sizes())[0].steps, std::back_inserter(steps));
+  }
+  const auto backend = open_backend(placing, std::make_shared<Cache>());
+  auto constants = load_constants(model, *backend, sizes());
+  const auto fault = find_fp4_fault(model, *backend, addresses_of(constants), sizes());
+  EXPECT_EQ(fault.has_value(), !placing.target.has_fp4()) << fault.value_or("");
+  for (const Buffer& buffer : std::span(extended.buffers).subspan(model.buffers.size())) {
+    model.buffers.push_back({.dtype = buffer.dtype, .elements = buffer.elements});
+  }
+  constants.resize(model.buffers.size());
+  const std::vector<Tensor> expected = evaluate_graph(graph_, inputs_);
+  // The sums are rounded before their bias, which changes some codes.
+  EXPECT_LE(relative_error(run(*backend, model, constants, steps, expected)[0], expected[0]), 0.05);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, CandidatesTest,

@@ -7,6 +7,7 @@
 #include "compile/tuner.h"
 #include "cuda/plugin.h"
 #include "kernels/models.h"
+#include "passes/fp4_check.h"
 #include "plan/targets.h"
 
 namespace fusible {
@@ -24,6 +25,7 @@ const std::vector<ModelSpec> kForEveryTarget = {
     {"rows", RowsSpec{4096, 768, DType::kF16}},
     {"attention", AttentionSpec{512, 512, 64, 64, DType::kF16, true, true}},
     {"heads", HeadsSpec{4096, 24, 128, 1, DType::kBF16}},
+    {"nvfp4", QuantizedSpec{.m = 16, .n = 512, .k = 512, .inner = 2048}},
     {"gather", GatherSpec{256, 64}},
 };
 
@@ -51,6 +53,8 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"heads_short", HeadsSpec{.rows = 4096, .heads = 64, .size = 16, .has_peaks = true}},
     {"chain", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true, .inner = 1024}},
     {"chain_float", ProductSpec{.m = 100000, .n = 256, .k = 256, .has_norm = true, .inner = 1024}},
+    {"nvfp4_rows", QuantizedSpec{.m = 8192, .n = 512, .k = 512, .inner = 2048}},
+    {"int4", QuantizedSpec{.m = 60, .n = 4001, .k = 1024, .codes = DType::kI4, .dtype = DType::kF16}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
     {"attention_128", AttentionSpec{4096, 4096, 128, 128, DType::kBF16}},
     {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
@@ -67,7 +71,18 @@ TEST_P(CompileTest, KernelsCompileWithoutSpillsOrSerialisedWgmma) {
   Cache cache;
   static std::set<std::string> seen;
   std::vector<std::pair<std::string, std::future<cuda::MachineCode>>> compilations;
-  for (const Step& step : Tuner{model, cache, "no card"}.choose_steps(sizes())) {
+  std::vector<Step> steps = Tuner{model, cache, "no card"}.choose_steps(sizes());
+  const auto add = [&](const Region& region) {
+    steps.push_back(rank_alternatives(std::vector<Decomposition>{{region}}, target, sizes())[0].steps[0]);
+  };
+  for (const Region& region : model.load_regions) {
+    if (region.as<anchor::PackCodes>() != nullptr || region.stores[0].fp4_blocks != 0) add(region);
+  }
+  if (const Region last = model.call_regions.back()[0][0]; last.as<anchor::Fp4Product>() != nullptr) {
+    FusedModel extended{model.buffers};
+    std::ranges::for_each(make_fp4_check(last, extended).plain, add);
+  }
+  for (const Step& step : steps) {
     const Kernel kernel = family_of(step.tactic).build(step.region, target, step.tactic);
     const auto* generated = std::get_if<GeneratedKernel>(&kernel);
     if (generated == nullptr) continue;

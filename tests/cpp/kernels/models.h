@@ -36,6 +36,12 @@ struct HeadsSpec {
   bool has_peaks = false;
 };
 
+/// A layer with 4-bit weights, after another that is `inner` wide if that is set. NVFP4 also quantizes their inputs.
+struct QuantizedSpec {
+  int64_t m = 0, n = 0, k = 0, inner = 0;
+  DType codes = DType::kE2M1, dtype = DType::kBF16;
+};
+
 struct GatherSpec {
   int64_t rows = 0, width = 0;
 };
@@ -63,7 +69,8 @@ struct OpcodesSpec {
 
 struct ModelSpec {
   std::string name;
-  std::variant<LayerSpec, ProductSpec, HeadsSpec, GatherSpec, RowsSpec, AttentionSpec, OpcodesSpec> shape;
+  std::variant<LayerSpec, ProductSpec, HeadsSpec, QuantizedSpec, GatherSpec, RowsSpec, AttentionSpec, OpcodesSpec>
+      shape;
   Precision precision = Precision::kAuto;
 
   friend std::ostream& operator<<(std::ostream& out, const ModelSpec& spec) { return out << spec.name; }
@@ -82,6 +89,7 @@ class ModelTest : public cpu::GraphTest {
   void add(const LayerSpec& spec);
   void add(const ProductSpec& spec);
   void add(const HeadsSpec& spec);
+  void add(const QuantizedSpec& spec);
   void add(const GatherSpec& spec);
   void add(const RowsSpec& spec);
   void add(const AttentionSpec& spec);
