@@ -8,6 +8,8 @@ from torch.nn import functional
 
 SPELLINGS = ("sdpa", "decomposed", "addmm")
 """`decomposed` writes attention out, with a bias of zeros. `addmm` also writes linear layers as Torch-TensorRT does."""
+TABLES = ("cos", "sin")
+"""The inputs that are the same for the whole batch, and stay float32 in a 16-bit model."""
 
 
 class AddmmLinear(nn.Linear):
@@ -89,7 +91,6 @@ class FluxPair(nn.Module):
 
 
 def draw_inputs(width: int, heads: int, text: int, image: int, batch: int = 1) -> dict[str, Tensor]:
-    """The rotary tables, `cos` and `sin`, are the same for the whole batch, and stay float32 in a 16-bit model."""
     angles = math.tau * torch.rand(text + image, width // heads // 2).repeat_interleave(2, -1)
     streams = {"text": torch.randn(batch, text, width), "image": torch.randn(batch, image, width)}
     return streams | {"condition": torch.randn(batch, width), "cos": angles.cos(), "sin": angles.sin()}

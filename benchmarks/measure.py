@@ -14,7 +14,7 @@ import networks
 import peers
 import timing
 from networks import Network
-from problems import Problem, Settings
+from problems import Flux, Problem, Settings
 
 Measurements = dict[str, Any]
 
@@ -30,7 +30,7 @@ def _check(engine: fusible.Engine, fresh: Network) -> Measurements:
     """The error against float64, over rows from all parts of the batch."""
     got = engine(*fresh.inputs.values())
     rows = torch.linspace(0, len(got) - 1, min(len(got), CHECKED_ROWS)).round().long()
-    exact = Network(fresh.module, {name: x[rows] for name, x in fresh.inputs.items()}).converted(torch.float64)()
+    exact = fresh.on_rows(rows).converted(torch.float64)()
     limit = FLOAT32_ERROR_LIMIT if got.dtype == torch.float32 else 1.5 * _relative_error(fresh()[rows], exact)
     return {"error": _relative_error(got[rows], exact), "error_limit": limit}
 
@@ -42,9 +42,12 @@ def _eager_peak_bytes(network: Network) -> int:
     return torch.cuda.max_memory_allocated() - before + sum(weight.nbytes for weight in network.module.parameters())
 
 
-def _time_on_gpu(engine: fusible.Engine, problem: Problem, network: Network, settings: Settings) -> Measurements:
+def _time_on_gpu(
+    engine: fusible.Engine, twin: fusible.Engine | None, problem: Problem, network: Network, settings: Settings
+) -> Measurements:
     inputs = list(network.inputs.values())
     rivals, others = peers.on_gpu(problem, network, settings.with_compile)
+    others |= {"from onnx": partial(twin, *inputs)} if twin else {}
     times = timing.race({"fusible": partial(engine, *inputs), **rivals, **others}, timing.cuda_ms, settings.seconds)
     plan = engine.plan().to_dict()
     calls = int(min(50, max(3, settings.seconds * 1e3 / 10 / times["fusible"])))
@@ -58,7 +61,8 @@ def _time_on_gpu(engine: fusible.Engine, problem: Problem, network: Network, set
 
 
 def _time_on_cpu(engine: fusible.Engine, network: Network, peer: timing.Call, seconds: float) -> Measurements:
-    feed = {name: x if x.dtype == torch.bfloat16 else x.numpy() for name, x in network.inputs.items()}
+    pairs = zip(engine.inputs, network.inputs.values())
+    feed = {info.name: x if x.dtype == torch.bfloat16 else x.numpy() for info, x in pairs}
     times = timing.race({"fusible": partial(engine.run, feed), "onnxruntime": peer}, timing.host_ms, seconds)
     return {"ms": times, "best_peer_ms": times["onnxruntime"]}
 
@@ -76,16 +80,23 @@ def measure(problem: Problem, settings: Settings) -> Measurements:
     shapes = {name: x.shape for name, x in network.inputs.items()}
     with TemporaryDirectory() as folder, torch.no_grad():
         model = Path(folder, "model.onnx")
-        networks.export(network, model)
+        precision = problem.precision if isinstance(problem, Flux) else "auto"
+        build = partial(fusible.compile, device=settings.device, target=settings.target, precision=precision)
+        from_module = settings.from_module or isinstance(problem, Flux)
+        if settings.from_module or not from_module or settings.device == "cpu":
+            networks.export(network, model)
         os.environ["FUSIBLE_CACHE_DIR"] = str(Path(folder, "cache"))  # So that each build is a first one.
         start = time.perf_counter()
-        engine = fusible.compile(model, device=settings.device, target=settings.target, shapes=shapes)
+        engine = build(network.module, tuple(network.inputs.values())) if from_module else build(model, shapes=shapes)
         build_seconds = time.perf_counter() - start
+        twin = build(model, shapes=shapes) if settings.from_module else None
         checked = _check(engine, Network(network.module, networks.draw_inputs(problem, settings.device)))
+        if precision == "fp8":  # It is lossy, so its error is only reported.
+            checked["error_limit"] = 1.0
         if settings.device == "cpu":
             timed = _time_on_cpu(engine, network, peers.on_cpu(problem, network, model), settings.seconds)
         else:
-            timed = _time_on_gpu(engine, problem, network, settings)
+            timed = _time_on_gpu(engine, twin, problem, network, settings)
         return {
             "build_s": build_seconds,
             "kernels": [step["kernel"] for step in engine.plan().to_dict()["steps"]],

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 import encoders
-from problems import PATCH, VOCABULARY, Encoder, Mlp, Problem, Recurrent
+import flux
+from problems import PATCH, VOCABULARY, Encoder, Flux, Mlp, Problem, Recurrent
 
 Inputs = dict[str, Tensor]
-"""By their names in the ONNX file, in the module's order. The first axis of each is the batch."""
+"""By their names in the ONNX file, in the module's order. The first axis of each is the batch, but for tables."""
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -37,6 +38,8 @@ def _make_module(problem: Problem) -> nn.Module:
             return RecurrentLayers(problem)
         case Mlp(width=width):
             return nn.Sequential(nn.Linear(width, 4 * width), nn.Linear(4 * width, width))
+        case Flux():
+            return flux.FluxPair(problem.width, problem.heads, problem.spelling)
         case Encoder(form="encoder"):
             return encoders.stock_encoder(problem)
         case Encoder(form="vit"):
@@ -51,6 +54,8 @@ def _draw_inputs(problem: Problem) -> Inputs:
             return {"input": torch.randn(problem.batch, problem.steps, problem.inputs)}
         case Mlp():
             return {"input": torch.randn(problem.batch, problem.width)}
+        case Flux():
+            return flux.draw_inputs(problem.width, problem.heads, problem.text, problem.image)
         case Encoder(form="encoder"):
             return {"input": torch.rand(problem.batch, problem.tokens, problem.width)}
         case Encoder(form="vit"):
@@ -65,7 +70,8 @@ def _draw_inputs(problem: Problem) -> Inputs:
 
 
 def _floats_to(dtype: torch.dtype, inputs: Inputs) -> Inputs:
-    return {name: x.to(dtype) if x.is_floating_point() else x for name, x in inputs.items()}
+    types = dict.fromkeys(flux.TABLES, torch.promote_types(dtype, torch.float32))
+    return {name: x.to(types.get(name, dtype)) if x.is_floating_point() else x for name, x in inputs.items()}
 
 
 def draw_inputs(problem: Problem, device: str) -> Inputs:
@@ -83,6 +89,9 @@ class Network:
     def __call__(self) -> Tensor:
         output: Tensor = self.module(*self.inputs.values())
         return output
+
+    def on_rows(self, rows: Tensor) -> "Network":
+        return Network(self.module, {name: x if name in flux.TABLES else x[rows] for name, x in self.inputs.items()})
 
     def converted(self, dtype: torch.dtype) -> "Network":
         module = copy.deepcopy(self.module).to(dtype)
@@ -114,6 +123,9 @@ def traceable_attention() -> Iterator[None]:
 
 def export(network: Network, path: Path) -> None:
     """The batch is dynamic, and so is a recurrent network's time, so a corner of the inputs is enough to trace."""
+    if isinstance(network.module, flux.FluxPair):  # The older exporter has no RMSNorm.
+        torch.onnx.export(network.module, tuple(network.inputs.values()), path, verbose=False)
+        return
     if isinstance(network.module, RecurrentLayers):
         axes, opset, corners = {0: "batch", 1: "time"}, 14, [x[:1, :1] for x in network.inputs.values()]
     else:

@@ -88,7 +88,23 @@ class Mlp:
         return f"mlp-w{self.width}-b{self.batch}-{self.dtype}"
 
 
-Problem = Recurrent | Encoder | Mlp
+@dataclass(frozen=True)
+class Flux:
+    """One double-stream and one single-stream block, with the sizes of FLUX.1 at 1024 x 1024 pixels."""
+
+    spelling: str
+    precision: str = "auto"
+    width: int = 3072
+    heads: int = 24
+    text: int = 512
+    image: int = 4096
+    dtype: str = "bf16"
+
+    def __str__(self) -> str:
+        return f"flux-{self.spelling}-{self.precision}-w{self.width}-h{self.heads}-t{self.text}-i{self.image}"
+
+
+Problem = Recurrent | Encoder | Mlp | Flux
 
 
 @dataclass(frozen=True)
@@ -99,6 +115,8 @@ class Settings:
     target: str | None
     seconds: float
     with_compile: bool
+    from_module: bool = False
+    """Whether to build from the module, and time the engine from its ONNX export beside that one."""
 
 
 @dataclass(frozen=True)
@@ -127,8 +145,13 @@ TRANSFORMERS = [
     Workload("vit-b1", Encoder("vit", 768, heads=12, layers=12, batch=1, tokens=197), must=1.4),
     Workload("mlp", Mlp(1024, batch=32768, dtype="bf16"), must=0.98),
 ]
-WORKLOADS = RECURRENT + TRANSFORMERS
-KINDS = {"recurrent": RECURRENT, "transformers": TRANSFORMERS}
+FLUX = [
+    Workload("flux-pair", Flux("sdpa"), must=1.1),
+    Workload("flux-pair-decomposed", Flux("decomposed"), must=1.1),
+    Workload("flux-pair-fp8", Flux("sdpa", precision="fp8"), must=1.4),
+]
+WORKLOADS = RECURRENT + TRANSFORMERS + FLUX
+KINDS = {"recurrent": RECURRENT, "transformers": TRANSFORMERS, "flux": FLUX}
 
 
 def _parse_problem(name: str) -> Problem:
@@ -141,6 +164,9 @@ def _parse_problem(name: str) -> Problem:
         return Encoder(match[1], width, heads, layers, batch, tokens, match[7])
     if match := re.fullmatch(rf"mlp-w{n}-b{n}-(f16|bf16|f32)", name):
         return Mlp(int(match[1]), int(match[2]), match[3])
+    if match := re.fullmatch(rf"flux-(sdpa|decomposed|addmm)-(auto|fp8)-w{n}-h{n}-t{n}-i{n}", name):
+        width, heads, text, image = map(int, match.groups()[2:])
+        return Flux(match[1], match[2], width, heads, text, image)
     raise ValueError(f"'{name}' is not a kind, a workload or a problem")
 
 

@@ -4,7 +4,8 @@ On a GPU, the peer of a recurrent problem is cuDNN in fp16, eager or in a CUDA g
 fastest of eager, eager in a CUDA graph, and torch.compile with frozen weights in a CUDA graph, with TF32 allowed.
 
 Exits with 1 if a problem fails or misses a target. The verdict names each miss: WRONG (error), SLOW (ratio to the best
-peer), BUILD and LOAD (seconds), HOST (microseconds of one Python call) or MEMORY (more than PyTorch takes).
+peer), BUILD and LOAD (seconds), HOST (microseconds of one Python call), MEMORY (more than PyTorch takes) or ONNX
+(an engine from the module is slower than one from its export).
 """
 
 import argparse
@@ -29,6 +30,7 @@ LAUNCH_FLOOR_MS = 0.015  # A call this short is fast enough, whatever the peer t
 MOST_BUILD_S = 10
 MOST_LOAD_S = 0.5
 MOST_HOST_US = 15
+MOST_OVER_ONNX = 1.03
 COMPILE_TIMEOUT_S = 120  # What torch.compile adds to the timeout.
 
 
@@ -36,13 +38,19 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     names = ", ".join([*KINDS, *(workload.name for workload in WORKLOADS)])
     parser.add_argument(
-        "names", nargs="*", help=f"{names}, or a sweep's problem (default: both kinds on a GPU, recurrent on the CPU)"
+        "names", nargs="*", help=f"{names}, or a sweep's problem (default: all on a GPU, recurrent on the CPU)"
     )
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--target", help="run another card's kernels, such as rtx4090 or a100")
     parser.add_argument("--sweep", type=int, default=0, metavar="N", help="draw N random problems")
-    parser.add_argument("--sweep-kind", choices=KINDS, default="recurrent", help="what to draw (default recurrent)")
+    parser.add_argument(
+        "--sweep-kind",
+        choices=["recurrent", "transformers"],
+        default="recurrent",
+        help="what to draw",
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
+    parser.add_argument("--module", action="store_true", help="build from the module, and time ONNX's engine beside it")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, the slowest to prepare")
     parser.add_argument("--seconds", type=float, default=0.3, help="for timing each problem (default 0.3)")
     parser.add_argument("--timeout", type=float, default=90, help="seconds after which a problem fails (default 90)")
@@ -73,7 +81,8 @@ def measure_in_worker(problem: Problem, arguments: argparse.Namespace) -> Row:
 
     with_compile = has_compiled_peer(problem, arguments.device) and not arguments.no_compile
     faulthandler.dump_traceback_later(arguments.timeout + (COMPILE_TIMEOUT_S if with_compile else 0), exit=True)
-    return measure_or_explain(problem, Settings(arguments.device, arguments.target, arguments.seconds, with_compile))
+    settings = Settings(arguments.device, arguments.target, arguments.seconds, with_compile, arguments.module)
+    return measure_or_explain(problem, settings)
 
 
 def judge(workload: Workload, measured: Row, arguments: argparse.Namespace) -> Row:
@@ -91,6 +100,7 @@ def judge(workload: Workload, measured: Row, arguments: argparse.Namespace) -> R
     }
     if arguments.device == "cuda":
         met |= {"HOST": row["host_us"] <= MOST_HOST_US, "MEMORY": row["bytes"] <= row["peer_bytes"]}
+    met["ONNX"] = ms <= MOST_OVER_ONNX * row["ms"].get("from onnx", ms)
     verdict = ",".join(miss for miss, is_met in met.items() if not is_met) or "ok"
     lacks_peer = has_compiled_peer(workload.problem, arguments.device) and "compiled" not in row["ms"]
     return row | {"ratio": ratio, "must": must, "verdict": verdict, "best_peer_may_be_missing": lacks_peer}
@@ -116,7 +126,7 @@ def ratio_of(row: Row) -> str:
 
 
 def cells_of(row: Row, problem: Problem, device: str) -> dict[str, str]:
-    contenders = contenders_of(problem, device)
+    contenders = contenders_of(problem, device) + ["from onnx"] * ("from onnx" in row["ms"])
     cells = {f"{name} ms": f"{row['ms'][name]:.4f}" if name in row["ms"] else "-" for name in contenders}
     cells |= {"ratio": ratio_of(row), "must": f"{row['must']:g}", "error": f"{row['error']:.1e}"}
     cells |= {"limit": f"{row['error_limit']:.1e}"}

@@ -36,7 +36,7 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
                                           .frees_probabilities = precision >= Precision::kFast,
                                           .has_fp8 = !target.is_gpu() || target.has_fp8()});
   const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
-  Graph merged = merge_products(canonical, log);
+  Graph merged = merge_products(split_maps(canonical, log, keeps_roundings), log);
   FusedModel model = fuse(merged, keeps_roundings);
   const bool has_codes = is_quantized(graph);
   if (precision == Precision::kFp8 && !has_codes && (target.has_fp8() || rounds_as_gpu)) quantize_large_products(model);

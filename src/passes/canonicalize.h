@@ -22,10 +22,12 @@ inline Graph canonicalize(const Graph& graph, RemovalLog& log, bool keeps_roundi
   return Rewriter::run(graph, rules, log, keeps_roundings);
 }
 
-// These two depend on what else uses a value, which a rule cannot know. They run after the rules, in this order.
+// These depend on what else uses a value, which a rule cannot know. They run after the rules, in this order.
 
 /// Makes one map, in its canonical form, of the maps that share a kernel.
 Graph merge_maps(const Graph& graph, RemovalLog& log, bool keeps_roundings = false);
+/// Does a map on each part of a concatenation that nothing else reads, where the parts' own kernels can take it.
+Graph split_maps(Graph graph, RemovalLog& log, bool keeps_roundings = false);
 /// Makes one product of linear layers that share an input, such as those of queries, keys and values.
 Graph merge_products(const Graph& graph, RemovalLog& log);
 

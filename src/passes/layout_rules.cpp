@@ -51,12 +51,29 @@ std::optional<Value> take_part(Rewriter& rw, Value root) {
   return std::nullopt;
 }
 
+// concat(the slices of x, in their order) -> x.
+std::optional<Value> rejoin_slices(Rewriter& rw, Value root) {
+  const auto* concat = rw.op<ops::Concat>(root);
+  if (concat == nullptr || rw.op<ops::Slice>(rw.input(root)) == nullptr) return std::nullopt;
+  const Value whole = rw.input(rw.input(root));
+  for (Dim start; const Value part : rw.graph().producer(root).inputs) {
+    const auto* slice = rw.op<ops::Slice>(part);
+    if (slice == nullptr || rw.input(part) != whole || slice->axis != concat->axis || slice->step != 1 ||
+        slice->start != start) {
+      return std::nullopt;
+    }
+    start = start + slice->size;
+  }
+  return rw.type(whole) == rw.type(root) ? std::optional(whole) : std::nullopt;
+}
+
 constexpr std::array kRules{
     Rule{"changes no element's place", drop_identity},
     Rule{"merged with the reshape before it", keep_outer<ops::Reshape>},
     Rule{"merged with the expand before it", keep_outer<ops::Expand>},
     Rule{"merged with the transpose before it", merge_transposes},
     Rule{"undoes the concatenation before it", take_part},
+    Rule{"undoes the slices before it", rejoin_slices},
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <array>
+#include <cstring>
 
 #include "ops/ops.h"
 #include "passes/canonicalize.h"
@@ -9,12 +10,18 @@
 namespace fusible {
 namespace {
 
-// The one value that all of a tensor's elements have.
+// The one value that all of a tensor's elements have. Of larger constants, only zeros and ones count: some exporters
+// write out the bias or the gain that a layer does not have, and others drop a bias of zeros.
 std::optional<Scalar> splat_value(const Rewriter& rw, Value value) {
   while (is_view(rw.graph().producer(value).op)) value = rw.input(value);
   const auto* constant = rw.op<ops::Constant>(value);
-  if (constant == nullptr || constant->value.count() != 1) return std::nullopt;
-  return read_element(constant->value, 0);
+  if (constant == nullptr || constant->value.count() == 0) return std::nullopt;
+  const Tensor& tensor = constant->value;
+  const Scalar first = read_element(tensor, 0);
+  const std::size_t step = size_of(tensor.dtype);
+  const bool is_neutral = is_float(tensor.dtype) && (to_double(first) == 0 || to_double(first) == 1) &&
+                          std::memcmp(tensor.data, tensor.as<char>() + step, tensor.bytes() - step) == 0;
+  return tensor.count() == 1 || is_neutral ? std::optional(first) : std::nullopt;
 }
 
 // map(x, splat c) -> map'(x), with c in the program; map(splat, splat) -> splat. A float result is rounded once.

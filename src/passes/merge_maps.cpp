@@ -75,6 +75,9 @@ class MapMerger {
     if (++merged_.size < kMostGroupInputs && (can_inline(input.base, group) || is_cast_of_repeats(input.base, group))) {
       return inline_group(rw, input.unwrapped(graph_, is_invertible));
     }
+    if (merged_.size < kMostGroupInputs && is_repeated_adjustment(input.base)) {
+      return inline_group(rw, input.unwrapped(graph_, is_view));
+    }
     Value value = input.apply(rw, rw.moved(input.base));
     const DType dtype = rw.type(value).dtype;
     // An epilogue gets the float32 sums, whether or not the model asked for them.
@@ -93,6 +96,24 @@ class MapMerger {
     const Node& node = graph_.nodes()[root];
     return is_unary(node, Opcode::kCast) && groups_[root].size() == 1 && is_constant_[root] == is_constant_[group] &&
            graph_.producer(node.inputs[0]).op.as<ops::Expand>() != nullptr;
+  }
+
+  // Such as the 1 + scale of a modulation, expanded over the tokens: a launch costs more than doing it for each of
+  // them.
+  bool is_repeated_adjustment(Value value) const {
+    using enum Opcode;
+    constexpr std::size_t kLongest = 6;
+    const ViewChain chain = ViewChain{value}.unwrapped(graph_, is_view);
+    const Node& node = graph_.producer(chain.base);
+    const auto* map = node.op.as<ops::Map>();
+    const auto is_cheap = [](const Instruction& step) {
+      return is_float(step.dtype) &&
+             std::ranges::count(std::array{kInput, kConstant, kAdd, kSubtract, kMultiply, kNegate}, step.opcode) > 0;
+    };
+    return map != nullptr && !is_constant_[chain.base.node] && groups_[chain.base.node].size() == 1 &&
+           node.inputs.size() == 1 && map->program.instructions().size() <= kLongest &&
+           std::ranges::all_of(map->program.instructions(), is_cheap) &&
+           std::ranges::any_of(chain.views, [](const Op& view) { return view.as<ops::Expand>() != nullptr; });
   }
 
   // Whether `value` is a layout of plain maps, which only this group needs.

@@ -36,12 +36,14 @@ class ProductMerger {
       sets_.push_back(*halves);
     }
     // Only neighbours merge, so that a block's plan does not depend on how many blocks read one tensor.
-    std::vector<std::size_t> open;
+    // Modulations are the exception: they have a row for each sample, so alone each would be little more than a launch.
+    std::vector<std::size_t> neighbours, modulations;
     for (int i = 0; i < std::ssize(users_); ++i) {
       const Op& op = node(i).op;
-      if (op.as<ops::Attention>() != nullptr || reduces_rows(op)) open.clear();
+      if (op.as<ops::Attention>() != nullptr || reduces_rows(op)) neighbours.clear();
       const auto layer = as_layer(i);
       if (!layer || set_of_.contains(layer->product)) continue;
+      std::vector<std::size_t>& open = is_only_repeated(layer->result) ? modulations : neighbours;
       auto set = std::ranges::find_if(open, [&](std::size_t other) {
         return are_alike(sets_[other][0], *layer) && can_share_a_scale(sets_[other][0], *layer);
       });
@@ -86,6 +88,18 @@ class ProductMerger {
     const bool is_row = single_stride(rows) == 0 && view->offset == 0 &&
                         view->axes.back() == merge_axes(View::dense(graph_.type(chain.base).shape).axes);
     return is_row ? std::optional(chain.base) : std::nullopt;
+  }
+
+  // Whether all that reads the node does so through an expansion.
+  bool is_only_repeated(int number) const {
+    for (std::vector<int> pending = users_[number]; !pending.empty();) {
+      const int user = pending.back();
+      pending.pop_back();
+      if (user == kOutput || !is_view(node(user).op)) return false;
+      if (node(user).op.as<ops::Expand>() == nullptr)
+        pending.insert(pending.end(), users_[user].begin(), users_[user].end());
+    }
+    return true;
   }
 
   // Whether all that reads the node, through any layouts, takes it from wherever it lies.

@@ -29,7 +29,7 @@ class Placer {
     }
     for (int i = static_cast<int>(graph_.nodes().size()) - 1; i >= 0; --i) {
       const Node& node = graph_.nodes()[i];
-      if (node.op.as<ops::MatMul>() != nullptr) place_in_new_buffer(node.inputs[0], /*aligned_rows=*/true);
+      if (node.op.as<ops::MatMul>() != nullptr) place_operand(node.inputs[0]);
       if (node.op.as<ops::Windows>() != nullptr) place_channels_last(node.inputs[0]);
       if (node.op.as<ops::Concat>() == nullptr) continue;
       place_in_new_buffer({i}, /*aligned_rows=*/false);
@@ -40,6 +40,27 @@ class Placer {
   }
 
  private:
+  // Where a product takes some rows of a layout, such as one stream's tokens of a joint attention, the whole is placed.
+  // The sliced axis is outermost, so that the rows of each slice are evenly spaced.
+  void place_operand(Value operand) {
+    const Node& node = graph_.producer(operand);
+    const auto* slice = node.op.as<ops::Slice>();
+    if (slice == nullptr || slice->axis == node.types[0].rank() - 1 ||
+        !is_invertible(graph_.producer(node.inputs[0]).op)) {
+      place_in_new_buffer(operand, /*aligned_rows=*/true);
+      return;
+    }
+    const auto& [dtype, shape] = graph_.type(node.inputs[0]);
+    std::vector<int64_t> order = first_integers(std::ssize(shape));
+    std::rotate(order.begin(), order.begin() + slice->axis, order.begin() + slice->axis + 1);
+    const Dims stored = View::dense(shape).transpose(order).shape();
+    const Access buffer =
+        model_.allocate(role_of_result(is_constant_[operand.node]), dtype, stored, aligned_pitch(shape.back(), dtype));
+    if (!place(node.inputs[0], buffer.through(buffer.view.transpose(ops::inverse_order(order))))) {
+      model_.buffers.pop_back();
+    }
+  }
+
   void place_in_new_buffer(Value value, bool aligned_rows) {
     const auto& [dtype, shape] = graph_.type(value);
     const auto pitch = aligned_rows ? std::optional(aligned_pitch(shape.back(), dtype)) : std::nullopt;

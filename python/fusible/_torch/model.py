@@ -125,7 +125,7 @@ def read(
     shapes: ShapeRanges | None,
     only_for_plan: bool,
 ) -> Model:
-    """For a plan, weights on the host are not copied, and those on the meta device count as zeros."""
+    """For a plan, weights on the host are not copied, and those on the meta device get made-up values."""
     shapes = by_name(shapes, "shapes")
     source = getattr(source, "_orig_mod", source)  # What torch.compile has wrapped.
     with weights.snapshot(only_for_plan) as snapshot:

@@ -37,8 +37,12 @@ class Snapshot:
             memory = np.zeros(tensor.nbytes, np.uint8)
             if tensor.is_meta and not self._only_for_plan:
                 raise Error("it is on the meta device, and so has no values")
-            if not tensor.is_meta and tensor.numel() > 0:
-                torch.from_numpy(memory).view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+            if tensor.numel() > 0:
+                elements = torch.from_numpy(memory).view(tensor.dtype)
+                if tensor.is_meta:
+                    elements[0] = 0.5  # A weight of zeros would be dropped from the plan.
+                else:
+                    elements.view(tensor.shape).copy_(tensor.detach())
             return Buffer.from_bytes(memory, name_of(tensor.dtype), tensor.shape)
         except RuntimeError as error:
             raise Error(f"the weight '{name}': {error}") from None

@@ -1,8 +1,8 @@
 import pytest
 import torch
-from modules import assert_same, on
 
 import fusible
+from modules import assert_same, on
 
 
 @pytest.fixture(autouse=True)

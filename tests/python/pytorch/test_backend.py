@@ -3,8 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from modules import assert_same, on
 from torch import nn
+
+from modules import assert_same, on
 
 pytestmark = pytest.mark.filterwarnings("error:fusible leaves")
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from modules import Function, assert_same, kinds, on, signatures
 from torch import nn
 from torch.export import Dim
 
 import fusible
+from modules import Function, assert_same, kinds, on, signatures
 
 Pair = namedtuple("Pair", "first second")
 

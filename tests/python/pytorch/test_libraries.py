@@ -3,11 +3,11 @@
 import pytest
 import torch
 import transformers
-from modules import assert_same, kinds, on
 from torch import nn
 from torch.export import Dim
 
 import fusible
+from modules import assert_same, kinds, on
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 TOKENS = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}

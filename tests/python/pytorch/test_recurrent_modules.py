@@ -1,11 +1,11 @@
 import pytest
 import torch
-from modules import Function, assert_same, kinds, on
 from torch import nn
 from torch.export import Dim
 from torch.nn.utils import rnn
 
 import fusible
+from modules import Function, assert_same, kinds, on
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 

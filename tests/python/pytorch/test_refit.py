@@ -1,9 +1,9 @@
 import pytest
 import torch
-from modules import assert_same, on
 from torch import nn
 
 import fusible
+from modules import assert_same, on
 
 
 class Tied(nn.Module):

@@ -3,9 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from modules import Function
 from torch import nn
 from torch.export import Dim
+
+from modules import Function
 
 
 def arithmetic(x, y, n):
