@@ -94,6 +94,10 @@ std::optional<Value> drop_round_trip(Rewriter& rw, Value root) {
   if (!is_unary(rw.graph().producer(root), Opcode::kCast)) return std::nullopt;
   const ViewChain chain = ViewChain{rw.input(root)}.unwrapped(rw.graph(), is_view);
   if (!is_unary(rw.graph().producer(chain.base), Opcode::kCast)) return std::nullopt;
+  // A norm's result stays narrow if it has to be stored. If not, the two casts meet in one program.
+  const int anchor = rw.latest_anchor(chain.base);
+  if (is_half(rw.type(chain.base).dtype) && anchor >= 0 && reduces_rows(rw.graph().nodes()[anchor].op))
+    return std::nullopt;
   Program both;
   const int x = both.input(0, rw.type(rw.input(chain.base)).dtype);
   both.add_output(both.cast(both.cast(x, rw.type(chain.base).dtype), rw.type(root).dtype));

@@ -2,6 +2,7 @@
 #include "ops/ops.h"
 #include "passes/canonicalize.h"
 #include "passes/groups.h"
+#include "passes/lean_constants.h"
 #include "passes/node_kinds.h"
 #include "passes/simplify.h"
 #include "passes/view_chain.h"
@@ -80,6 +81,7 @@ class MapMerger {
     }
     Value value = input.apply(rw, rw.moved(input.base));
     const DType dtype = rw.type(value).dtype;
+    if (!is_constant_[group]) value = lean_constant(rw, value, half_);
     // An epilogue gets the float32 sums, whether or not the model asked for them.
     if (rw.op<ops::MatMul>(value) != nullptr && std::ranges::binary_search(groups_[group], input.base.node)) {
       const Node& product = rw.graph().producer(value);
@@ -135,6 +137,7 @@ class MapMerger {
   }
 
   const Graph& graph_;
+  const std::optional<DType> half_ = find_half_type(graph_);
   const std::vector<bool> is_constant_;
   const std::vector<std::vector<int>> groups_;
   // The one group that reads a node's results.

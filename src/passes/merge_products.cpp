@@ -40,7 +40,7 @@ class ProductMerger {
     std::vector<std::size_t> neighbours, modulations;
     for (int i = 0; i < std::ssize(users_); ++i) {
       const Op& op = node(i).op;
-      if (op.as<ops::Attention>() != nullptr || reduces_rows(op)) neighbours.clear();
+      if (op.as<ops::Attention>() != nullptr || (reduces_rows(op) && !reads_heads(i))) neighbours.clear();
       const auto layer = as_layer(i);
       if (!layer || set_of_.contains(layer->product)) continue;
       std::vector<std::size_t>& open = is_only_repeated(layer->result) ? modulations : neighbours;
@@ -90,14 +90,26 @@ class ProductMerger {
     return is_row ? std::optional(chain.base) : std::nullopt;
   }
 
-  // Whether all that reads the node does so through an expansion.
+  // Whether it reads rows that a reshape has split, as a norm between a block's projections does.
+  bool reads_heads(int number) const {
+    return std::ranges::any_of(node(number).inputs, [&](Value input) {
+      const ViewChain chain = ViewChain{input}.unwrapped(graph_, is_invertible);
+      return !is_constant_[chain.base.node] && !chain.keeps_rows(graph_);
+    });
+  }
+
+  // Whether only maps read the node, and each through an expansion.
   bool is_only_repeated(int number) const {
-    for (std::vector<int> pending = users_[number]; !pending.empty();) {
-      const int user = pending.back();
+    for (std::vector<std::pair<int, bool>> pending{{number, false}}; !pending.empty();) {
+      const auto [value, is_expanded] = pending.back();
       pending.pop_back();
-      if (user == kOutput || !is_view(node(user).op)) return false;
-      if (node(user).op.as<ops::Expand>() == nullptr)
-        pending.insert(pending.end(), users_[user].begin(), users_[user].end());
+      for (const int user : users_[value]) {
+        if (user != kOutput && is_view(node(user).op)) {
+          pending.emplace_back(user, is_expanded || node(user).op.as<ops::Expand>() != nullptr);
+        } else if (user == kOutput || !is_expanded || program_of(node(user).op) == nullptr) {
+          return false;
+        }
+      }
     }
     return true;
   }

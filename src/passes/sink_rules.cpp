@@ -31,7 +31,10 @@ std::optional<Value> sink_view(Rewriter& rw, Value root) {
   const Op view = rw.graph().producer(leader).op;
   if (rw.latest_anchor(leader) < 0 || !is_invertible(view) || count_layouts(leader) > kMostLayouts) return std::nullopt;
   const Value base = rw.input(leader);
-  if (map->program.reduces_rows() && !keeps_rows(view, rw.type(base))) return std::nullopt;
+  // A widening cast stays with the norm over each head that it is for, so that the product's result stays narrow.
+  const bool widens = is_unary(rw.graph().producer(root), Opcode::kCast) && is_half(rw.type(leader).dtype) &&
+                      rw.type(root).dtype == DType::kF32;
+  if ((widens || map->program.reduces_rows()) && !keeps_rows(view, rw.type(base))) return std::nullopt;
   const auto* transpose = view.as<ops::Transpose>();
   const Op inverse = transpose != nullptr ? Op(ops::Transpose{ops::inverse_order(transpose->perm)})
                                           : ops::Reshape{rw.type(base).shape};

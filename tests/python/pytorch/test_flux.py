@@ -18,7 +18,10 @@ WIDTH, HEADS, TEXT, IMAGE = 256, 2, 24, 40
 def make_pair(spelling, batch=1):
     inputs = flux.draw_inputs(WIDTH, HEADS, TEXT, IMAGE, batch)
     inputs = [x if name in flux.TABLES else x.bfloat16() for name, x in inputs.items()]
-    return flux.FluxPair(WIDTH, HEADS, spelling).bfloat16().eval(), tuple(inputs)
+    module = flux.FluxPair(WIDTH, HEADS, spelling)
+    for gain in (weight for name, weight in module.named_parameters() if "norm" in name):
+        gain.data.normal_(1, 0.1)
+    return module.bfloat16().eval(), tuple(inputs)
 
 
 def make_transformer(doubles, singles, batch=1, image=IMAGE):
@@ -49,10 +52,10 @@ def test_spellings_get_the_same_signatures(pair_plan, spelling):
     assert signatures(fusible.explain(*make_pair(spelling), target="h100")) == signatures(pair_plan)
 
 
-@pytest.mark.parametrize("spelling", flux.SPELLINGS)
-def test_the_onnx_export_gets_the_same_signatures(pair_plan, spelling, tmp_path):
+@pytest.mark.parametrize(("spelling", "opset"), [("sdpa", 20), ("sdpa", 23), ("decomposed", 23), ("addmm", 20)])
+def test_the_onnx_export_gets_the_same_signatures(pair_plan, spelling, opset, tmp_path):
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(*make_pair(spelling), tmp_path / "pair.onnx", verbose=False)
+        torch.onnx.export(*make_pair(spelling), tmp_path / "pair.onnx", opset_version=opset, verbose=False)
     assert signatures(fusible.explain(tmp_path / "pair.onnx", target="h100")) == signatures(pair_plan)
 
 

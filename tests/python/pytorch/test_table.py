@@ -131,7 +131,6 @@ def test_a_number_beside_a_half_tensor_is_not_rounded(check):
     check(Function(lambda x: (x * 1e6, x / 3e5 * 1.001)), (x,), tolerance=1e-3)
 
 
-@pytest.mark.xfail(reason="needs more of the op set")
 def test_convolutions_pooling_and_norms(check):
     def forward(x, layers):
         pooled = F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2, ceil_mode=True), F.adaptive_avg_pool2d(x, (2, 3))
@@ -142,11 +141,10 @@ def test_convolutions_pooling_and_norms(check):
     others = nn.ConvTranspose2d(4, 2, 3, 2, 1, 1), nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4)
     module = Function(forward, layers=nn.ModuleList([*convolutions, *others]))
     module(torch.randn(2, 4, 7, 9) + 1)  # Gives the batch norm its statistics.
-    calls = (torch.randn(2, 4, 7, 9),), (torch.randn(3, 4, 8, 6),)
+    calls = (torch.randn(2, 4, 7, 9),), (torch.randn(3, 4, 11, 7),)
     check(module, *calls, dynamic_shapes=({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},))
 
 
-@pytest.mark.xfail(reason="needs more of the op set")
 def test_sorting_and_scattering(check):
     def forward(x, y, n):
         rows = torch.tensor([2, 0], device=x.device)

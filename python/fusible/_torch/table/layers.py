@@ -68,6 +68,8 @@ def _attention(
 
     own_heads = [x.shape[-3] if enable_gqa else heads for x in (query, key, value)]
     operands = [with_four_axes(w.cast(x), [n, *x.shape[-2:]]) for x, n in zip((query, key, value), own_heads)]
+    if mask and mask.dtype == torch.bool:
+        mask = w("Where", mask, w.cast(0), w.cast(-torch.inf))
     if mask:
         operands.append(with_four_axes(mask, [heads, query.shape[-2], key.shape[-2]]))
     return w.reshape(w("Attention", *operands, is_causal=is_causal, scale=None if scale is None else float(scale)))

@@ -1,0 +1,30 @@
+"""The benchmarks' networks, at small sizes, get the same plan from the module as from its ONNX export."""
+
+import pytest
+from torch.export import Dim
+
+import fusible
+import networks
+from modules import signatures
+from problems import find_workloads
+
+PROBLEMS = [
+    "lstm-i20-h32-l2-d2-b3-t5-f32",
+    "gru-i20-h32-l2-d1-b3-t5-f16",
+    "encoder-w64-h2-l2-b3-t24-f16",
+    "encoder-w64-h2-l2-b3-t24-f32",
+    "bert-w64-h2-l2-b1-t24-f16",
+    "vit-w64-h2-l2-b1-t5-f16",
+    "mlp-w64-b16-bf16",
+]
+
+
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_both_front_ends_give_one_plan(problem, tmp_path):
+    network = networks.make(find_workloads(problem)[0].problem, "cpu")
+    networks.export(network, tmp_path / "model.onnx")
+    shapes = {name: x.shape for name, x in network.inputs.items()}
+    from_onnx = fusible.explain(tmp_path / "model.onnx", target="h100", shapes=shapes)
+    batch = [{0: Dim("batch")}] * len(shapes)
+    from_module = fusible.explain(network.module, tuple(network.inputs.values()), dynamic_shapes=batch, target="h100")
+    assert signatures(from_module) == signatures(from_onnx)
