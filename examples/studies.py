@@ -1,4 +1,4 @@
-"""What the case studies share: the benchmarks' timing, and tables."""
+"""What the case studies share: the benchmarks' timing and quantized models, and tables."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -7,9 +7,22 @@ from pathlib import Path
 import torch
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))
+from quantized import build, build_mlp, error_of, make_mlp
+from quantized_layers import Writer
 from timing import Call, cuda_ms, in_cuda_graph, race
 
-__all__ = ["Call", "in_cuda_graph", "print_table", "start", "time_ms"]
+__all__ = [
+    "Call",
+    "Writer",
+    "build",
+    "build_mlp",
+    "error_of",
+    "in_cuda_graph",
+    "make_mlp",
+    "print_table",
+    "start",
+    "time_ms",
+]
 
 
 def start() -> None:

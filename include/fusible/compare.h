@@ -28,7 +28,8 @@ struct Contender {
 
 /// Steps of the two sides that stand for the same layers. One side may have none.
 struct Difference {
-  std::string layer;
+  /// Those of the first side, if it has steps.
+  std::string name, layer, kind;
   /// Places in each plan.
   std::array<std::vector<int>, 2> steps{};
   std::array<double, 2> time_us{};

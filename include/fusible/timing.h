@@ -52,8 +52,7 @@ FUSIBLE_API StepTimings time_steps(const Engine& engine, const NamedTensors& inp
 
 /// What traces, NVTX ranges and trtexec's profiles call a step.
 inline std::string label_of(const StepReport& step) {
-  if (step.name.empty() || step.layer == step.name) return step.layer;
-  return step.layer.empty() ? step.name : step.layer + ": " + step.name;
+  return step.layer.empty() || step.layer == step.name ? step.name : step.layer + ": " + step.name;
 }
 
 /// The same on every call. Floats are in [-1, 1]; integers are 0 or 1, so that they are valid as indices and lengths.

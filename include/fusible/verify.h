@@ -21,8 +21,10 @@ struct Check {
   double error = 0;
   /// The reference's largest finite magnitude.
   double largest = 0;
-  /// For NaN or an infinity: whether the reference has it too.
+  /// For NaN or an infinity: whether exact arithmetic, rounded to the model's types, has it too.
   bool is_in_reference = false;
+  /// The type that the values are stored in.
+  DType dtype = DType::kF32;
 
   bool is_bad() const { return finding > Finding::kGood; }
 };

@@ -10,6 +10,17 @@
 namespace fusible {
 namespace {
 
+// A node's name without its op: "/block/fc" for "/block/fc/MatMul".
+std::string_view scope_of(std::string_view name) {
+  return name.find('/') == std::string_view::npos ? "" : name.substr(0, name.rfind('/'));
+}
+
+// What holds a layer: "/block" for "/block/fc.0", as ONNX files have it, and "block" for "block.fc", as modules do.
+std::string_view block_of(std::string_view layer) {
+  const std::size_t end = layer.rfind(layer.find('/') == std::string_view::npos ? '.' : '/');
+  return end == std::string_view::npos ? "" : layer.substr(0, end);
+}
+
 // A softmax or a norm is named as a whole. Returns its name and its input.
 std::optional<std::pair<std::string_view, Term>> match_idiom(Term term) {
   if (const auto input = match_softmax(term)) return std::pair("softmax", *input);
@@ -47,23 +58,24 @@ void add_names(const Program& program, std::vector<std::string>& names) {
 
 std::string name_layers(std::span<const std::string> sources) {
   constexpr std::size_t kMostLayers = 3;
-  const auto scope_of = [](std::string_view name) { return name.substr(0, name.rfind('/') + 1); };
-  std::set<std::string_view> scopes;
-  for (const std::string& source : sources) scopes.insert(scope_of(source));
+  std::set<std::string_view> blocks;
+  for (const std::string& source : sources) {
+    for (auto block = block_of(scope_of(source)); !block.empty(); block = block_of(block)) blocks.insert(block);
+    if (!scope_of(source).empty()) blocks.insert("");
+  }
+  // A block's own nodes, such as the sum of a residual, go unnamed beside the layers within it.
   std::vector<std::string_view> layers;
   for (std::set<std::string_view> seen; const std::string& source : sources) {
     const std::string_view scope = scope_of(source);
-    const auto next = scopes.upper_bound(scope);
-    if (next != scopes.end() && next->starts_with(scope)) continue;
-    const std::string_view layer = scope.size() > 1 ? scope.substr(0, scope.size() - 1) : source;
-    if (seen.insert(layer).second) layers.push_back(layer);
+    const std::string_view layer = scope.empty() ? source : scope;
+    if (!blocks.contains(scope) && seen.insert(layer).second) layers.push_back(layer);
   }
   const bool has_more = layers.size() > kMostLayers;
   layers.resize(std::min(layers.size(), kMostLayers));
   // Neighbours in one block name it once.
   for (std::size_t i = 1; i < layers.size(); ++i) {
-    const std::string_view block = scope_of(layers[0]);
-    if (block.size() > 1 && layers[i].starts_with(block)) layers[i].remove_prefix(block.size());
+    const std::string_view block = block_of(layers[0]);
+    if (!block.empty() && block == block_of(layers[i])) layers[i].remove_prefix(block.size() + 1);
   }
   return fmt::format("{}{}", fmt::join(layers, ", "), has_more ? ", ..." : "");
 }

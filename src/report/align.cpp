@@ -122,7 +122,10 @@ std::vector<Difference> align(const PlanReport& first, const PlanReport& second)
   std::vector<Difference> differences;
   for (auto& [key, difference] : by_rows) {
     const auto& [ours, theirs] = difference.steps;
-    difference.layer = ours.empty() ? fold_layers(second, theirs) : fold_layers(first, ours);
+    const Row row = ours.empty() ? make_row(second, theirs) : make_row(first, ours);
+    difference.name = row.name;
+    difference.layer = row.layer;
+    difference.kind = (ours.empty() ? second : first).steps[row.steps[0]].kind;
     difference.cause = ours.empty()     ? "only in the second"
                        : theirs.empty() ? "only in the first"
                                         : contrast(first.steps[ours[0]], second.steps[theirs[0]]);

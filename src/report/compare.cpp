@@ -66,7 +66,9 @@ class Narrator {
  private:
   template <class... Args>
   void say(fmt::format_string<Args...> format, Args&&... args) {
-    sentences_.push_back(fmt::format(format, std::forward<Args>(args)...));
+    std::string& sentence = sentences_.emplace_back(fmt::format(format, std::forward<Args>(args)...));
+    // A file's name keeps its case.
+    if (sentence.starts_with("the ")) sentence[0] = 'T';
   }
 
   void tell_times() {
@@ -128,6 +130,7 @@ class Narrator {
       (adds ? more : less)
           .push_back(fmt::format("{} {} on {}", duration(std::abs(group.time_us)), adds ? "more" : "less", group.name));
     }
+    std::ranges::reverse(less);
     say("It spends {}{}{}.", fmt::join(more, "; "), less.empty() ? "" : "; but ", fmt::join(less, "; "));
   }
 
@@ -139,8 +142,8 @@ class Narrator {
     if (largest == comparison_.differences.end() || added_us(*largest) < kLeastShare * gap_us_) return;
     const std::vector<int>& steps = largest->steps.at(slower_);
     const StepReport& step = slow_.plan.steps[steps[0]];
-    const std::string label =
-        label_of({.name = is_tensorrt(slow_.plan) ? "" : step.name, .layer = fold_layers(slow_.plan, steps)});
+    const Row row = make_row(slow_.plan, steps);
+    const std::string label = label_of({.name = row.name, .layer = row.layer});
     const std::string time =
         duration(largest->time_us.at(slower_)) + (steps.size() > 1 ? fmt::format(" in {} steps", steps.size()) : "");
     const std::vector<int>& others = largest->steps.at(1 - slower_);

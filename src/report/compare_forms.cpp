@@ -15,11 +15,6 @@ using namespace report;
 
 std::string change(double us) { return (us < 0 ? "-" : "+") + duration(std::abs(us)); }
 
-const StepReport& first_step(const Comparison& comparison, const Difference& difference) {
-  const std::size_t side = difference.steps[0].empty() ? 1 : 0;
-  return comparison.sides.at(side).plan.steps[difference.steps.at(side)[0]];
-}
-
 std::string difference_table(const Comparison& comparison) {
   constexpr std::size_t kMostRows = 25;
   const std::span<const Difference> all = comparison.differences;
@@ -30,10 +25,10 @@ std::string difference_table(const Comparison& comparison) {
       return difference.steps.at(side).empty() ? "-" : duration(difference.time_us.at(side));
     };
     const std::size_t repeats = std::max(difference.steps[0].size(), difference.steps[1].size());
-    const StepReport& step = first_step(comparison, difference);
     table.rows.push_back({time(0), time(1), change(difference.added_us()),
-                          repeats > 1 ? fmt::format("x{}", repeats) : "", step.kind,
-                          step.name == step.layer ? "" : step.name, difference.layer, difference.cause});
+                          repeats > 1 ? fmt::format("x{}", repeats) : "", difference.kind,
+                          difference.name == difference.layer ? "" : difference.name, difference.layer,
+                          difference.cause});
   }
   if (all.size() <= kMostRows) return table.to_string();
   double rest_us = 0;
@@ -85,10 +80,9 @@ std::string sweep_table(const Comparison& comparison) {
 Json report::describe(const Comparison& comparison) {
   Json json{{"sentences", comparison.sentences}, {"differences", Json::array()}};
   for (const Difference& difference : comparison.differences) {
-    const StepReport& step = first_step(comparison, difference);
     json["differences"].push_back({{"layer", difference.layer},
-                                   {"name", step.name},
-                                   {"kind", step.kind},
+                                   {"name", difference.name},
+                                   {"kind", difference.kind},
                                    {"steps", difference.steps},
                                    {"time_us", difference.time_us},
                                    {"added_us", difference.added_us()},

@@ -13,7 +13,7 @@ using report::Json;
 Json arrange(const PlanReport& plan) {
   Json layout{{"rows", Json::array()}, {"groups", Json::array()}};
   for (const report::Row& row : report::fold_steps(plan))
-    layout["rows"].push_back({{"steps", row.steps}, {"layer", row.layer}});
+    layout["rows"].push_back({{"steps", row.steps}, {"name", row.name}, {"layer", row.layer}});
   for (const StepReport& step : plan.steps) layout["groups"].push_back(static_cast<int>(report::group_of(step)));
   return layout;
 }

@@ -28,16 +28,7 @@ std::string without_numbers(std::string_view name) {
   return pattern;
 }
 
-bool only_converts(const StepReport& step) {
-  const auto converts = [](std::string_view name) { return name.starts_with("cast") || name.ends_with("quantize"); };
-  return !step.fused.empty() && std::ranges::all_of(step.fused, converts);
-}
-
-}  // namespace
-
-std::string fold_layers(const PlanReport& plan, std::span<const int> steps) {
-  const std::string& first = plan.steps[steps.front()].layer;
-  const std::string& last = plan.steps[steps.back()].layer;
+std::string span_names(std::string_view first, std::string_view last) {
   if (without_numbers(first) != without_numbers(last)) return fmt::format("{} .. {}", first, last);
   const std::vector<std::string_view> ends = split_at_numbers(last);
   std::string name;
@@ -46,6 +37,21 @@ std::string fold_layers(const PlanReport& plan, std::span<const int> steps) {
     name += start == end ? std::string(start) : fmt::format("{{{}..{}}}", start, end);
   }
   return name;
+}
+
+bool only_converts(const StepReport& step) {
+  const auto converts = [](std::string_view name) { return name.starts_with("cast") || name.ends_with("quantize"); };
+  return !step.fused.empty() && std::ranges::all_of(step.fused, converts);
+}
+
+}  // namespace
+
+Row make_row(const PlanReport& plan, std::vector<int> steps) {
+  const StepReport& first = plan.steps[steps.front()];
+  const StepReport& last = plan.steps[steps.back()];
+  Row row{std::move(steps), span_names(first.name, last.name), span_names(first.layer, last.layer)};
+  for (const int step : row.steps) row.time_us += plan.steps[step].time_us();
+  return row;
 }
 
 std::vector<Row> fold_steps(const PlanReport& plan) {
@@ -58,9 +64,8 @@ std::vector<Row> fold_steps(const PlanReport& plan) {
     const auto [place, is_new] = places.try_emplace({layer, step.signature, step.precision, step.kernel}, rows.size());
     if (is_new) rows.emplace_back();
     rows[place->second].steps.push_back(i++);
-    rows[place->second].time_us += step.time_us();
   }
-  for (Row& row : rows) row.layer = fold_layers(plan, row.steps);
+  for (Row& row : rows) row = make_row(plan, std::move(row.steps));
   return rows;
 }
 

@@ -15,16 +15,15 @@ namespace fusible::report {
 struct Row {
   /// Places in the plan.
   std::vector<int> steps;
-  /// Such as "/layers.{0..11}/linear1".
-  std::string layer{};
+  /// With ranges for the numbers that differ, as in "/layers.{0..11}/linear1".
+  std::string name{}, layer{};
   /// Of all its steps together.
   double time_us = 0;
 };
 
+Row make_row(const PlanReport& plan, std::vector<int> steps);
 /// In the order of their first steps.
 std::vector<Row> fold_steps(const PlanReport& plan);
-/// One name for the layers of these steps.
-std::string fold_layers(const PlanReport& plan, std::span<const int> steps);
 
 enum class Group : std::uint8_t { kProducts, kAttention, kRecurrence, kOverhead, kOther };
 constexpr std::array<std::string_view, 5> kGroupNames{

@@ -15,6 +15,11 @@ namespace {
 using report::Json;
 constexpr auto kNowhere = std::string_view::npos;
 
+std::string_view trim(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
 // Gathers the rows of one or more profiles.
 class Collector {
  public:
@@ -62,13 +67,8 @@ class Collector {
 void read_entry(const Json& entry, Collector& collector) {
   if (entry.contains("count")) collector.start(entry.at("count").get<int64_t>());
   if (!entry.contains("averageMs")) return;
-  collector.add(entry.at("name").get<std::string>(), entry.at("averageMs").get<double>(),
+  collector.add(std::string(trim(entry.at("name").get<std::string>())), entry.at("averageMs").get<double>(),
                 entry.value("percentage", 0.0));
-}
-
-std::string_view trim(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
 // Terminals add colours, and web pages spaces that do not break.
@@ -127,9 +127,23 @@ bool read_row(std::string_view row, bool name_is_first, Collector& collector) {
   return true;
 }
 
+// The JSON objects on a line. One that is spread over several collects in `unfinished`.
+void read_objects(std::string_view line, std::string& unfinished, Collector& collector) {
+  const bool continues = !unfinished.empty() && (line.starts_with('"') || line.starts_with('}'));
+  if (!continues) unfinished.clear();
+  unfinished += continues ? line : line.substr(std::min(line.find('{'), line.size()));
+  if (line.find('}') == kNowhere || unfinished.empty()) return;
+  const std::size_t end = unfinished.rfind('}') + 1;
+  const Json entries = Json::parse("[" + unfinished.substr(0, end) + "]", nullptr, /*allow_exceptions=*/false);
+  if (!entries.is_array()) return;
+  for (const Json& entry : entries) read_entry(entry, collector);
+  unfinished.erase(0, unfinished.find('{', end));
+}
+
 void read_log(std::string_view text, Collector& collector) {
   constexpr std::string_view kTitle = "=== Profile (";
   bool name_is_first = false;
+  std::string unfinished;
   while (!text.empty()) {
     const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
     const std::string line = plain_line(text.substr(0, end));
@@ -140,11 +154,8 @@ void read_log(std::string_view text, Collector& collector) {
     } else if (message.find("Avg.") != kNowhere && message.find("Layer") != kNowhere) {
       collector.finish();
       name_is_first = message.starts_with("Layer");
-    } else if (!read_row(message, name_is_first, collector) && message.find('{') != kNowhere) {
-      const std::string_view object = message.substr(0, message.rfind('}') + 1);
-      const Json entry =
-          Json::parse(object.substr(std::min(object.find('{'), object.size())), nullptr, /*allow_exceptions=*/false);
-      if (entry.is_object()) read_entry(entry, collector);
+    } else if (!read_row(message, name_is_first, collector)) {
+      read_objects(message, unfinished, collector);
     }
   }
 }
@@ -158,7 +169,10 @@ std::vector<PlanReport> read_any(std::string_view text) {
   } else {
     read_log(text, collector);
   }
-  return std::move(collector).take();
+  std::vector<PlanReport> plans = std::move(collector).take();
+  // For the parser's own account of what is wrong.
+  if (plans.empty() && json.is_discarded() && text.find("\":") != kNowhere) std::ignore = Json::parse(text);
+  return plans;
 }
 
 bool is_utf16(std::string_view text) { return text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"); }
@@ -181,7 +195,7 @@ std::vector<PlanReport> parse_profiles(std::string_view text) {
             "the whole output of `fusible profile --json`");
     return plans;
   } catch (const Json::exception& error) {
-    fail("the profile's JSON has a missing or wrong field: {}", error.what());
+    fail("the profile's JSON is damaged, or has a missing or wrong field: {}", error.what());
   }
 }
 

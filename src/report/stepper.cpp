@@ -72,7 +72,8 @@ std::vector<Stepper::Result> Stepper::run_next() {
 
   std::vector<Result> results;
   for (const Access& store : step.region.stores) {
-    if (const auto* content = content_of(store)) results.push_back({content->first, fetch(store, content->second)});
+    if (const auto* content = content_of(store))
+      results.push_back({content->first, fetch(store, content->second), store.dtype});
   }
   for (const Access* access : accesses) {
     if (access->buffer >= 0 && last_uses_[access->buffer] == done_) memory_[access->buffer] = {};

@@ -14,6 +14,7 @@ class Stepper {
     Value value;
     /// On the host, as float64 in row-major order.
     Tensor elements;
+    DType stored_as;
   };
 
   /// Takes host inputs in the model's order.

@@ -48,7 +48,7 @@ std::vector<std::string> cells_of(const PlanReport& plan, const Row& row) {
           step.dependent_steps > 1 ? std::to_string(step.dependent_steps) : "",
           step.kind,
           step.precision,
-          if_planned(step.name),
+          if_planned(row.name),
           row.layer};
 }
 
@@ -98,8 +98,7 @@ std::string details(const PlanReport& plan, const Row& row) {
     }
   }
   const std::string repeats = row.steps.size() > 1 ? fmt::format(" and {} like it", row.steps.size() - 1) : "";
-  return lines.empty() ? ""
-                       : fmt::format("\nStep {}{}: {}\n{}", row.steps[0] + 1, repeats, printable(first.name), lines);
+  return lines.empty() ? "" : fmt::format("\nStep {}{}: {}\n{}", row.steps[0] + 1, repeats, printable(row.name), lines);
 }
 
 }  // namespace

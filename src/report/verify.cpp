@@ -40,10 +40,11 @@ double element_of(const Tensor& tensor, int64_t i) {
 }
 
 // Adds a tensor to the check, which keeps the worst.
-void judge(const Tensor& result, const Tensor& reference, double tolerance, Check& check) {
+void judge(const Tensor& result, DType stored_as, const Tensor& reference, double tolerance, Check& check) {
   const auto find = [&](Finding finding, bool is_in_reference = false) {
     if (finding == check.finding) check.is_in_reference &= is_in_reference;
-    if (finding > check.finding) std::tie(check.finding, check.is_in_reference) = std::pair(finding, is_in_reference);
+    if (finding > check.finding)
+      std::tie(check.finding, check.is_in_reference, check.dtype) = std::tuple(finding, is_in_reference, stored_as);
   };
   // Wide enough for the square of any double.
   long double squared_error = 0;
@@ -86,7 +87,7 @@ void check_steps(report::Stepper& stepper, const Graph& fused, std::span<const T
     }
     for (auto found = waiting.find(node); found != waiting.end(); found = waiting.find(node)) {
       const auto& [step, result] = found->second;
-      judge(result.elements, reference[result.value.index], report.tolerance, report.steps[step]);
+      judge(result.elements, result.stored_as, reference[result.value.index], report.tolerance, report.steps[step]);
       waiting.erase(found);
     }
   });
@@ -95,10 +96,10 @@ void check_steps(report::Stepper& stepper, const Graph& fused, std::span<const T
 std::string say_trouble(const Check& check) {
   if (check.finding == Finding::kOff && check.error == 0) return "is finite where the reference is not";
   if (check.finding == Finding::kOff) return fmt::format("is off by {:.1e}", check.error);
-  const std::string_view trouble = check.finding == Finding::kNan ? "yields NaN" : "overflows";
-  if (check.is_in_reference)
-    return fmt::format("{}, as the reference does, so the cause is in the model, its types or its inputs", trouble);
-  return fmt::format("{}, where the reference's values are finite and reach {:.3g}", trouble, check.largest);
+  const std::string trouble =
+      check.finding == Finding::kNan ? "yields NaN" : fmt::format("overflows {}", name_of(check.dtype));
+  return trouble +
+         (check.is_in_reference ? ", and would with exact arithmetic too" : ", where the reference is finite");
 }
 
 void conclude(Verification& report) {
@@ -124,9 +125,8 @@ void conclude(Verification& report) {
     return;
   }
   report.first_bad_step = first - report.steps.begin();
-  report.verdict +=
-      fmt::format(" The first step to go wrong is number {}, {}, in {}. It {}.", *report.first_bad_step + 1,
-                  label_of({.name = first->name, .layer = first->layer}), first->precision, say_trouble(*first));
+  report.verdict += fmt::format(" The first step to go wrong is number {}, {}. It {}.", *report.first_bad_step + 1,
+                                label_of({.name = first->name, .layer = first->layer}), say_trouble(*first));
 }
 
 }  // namespace
@@ -169,7 +169,7 @@ Verification verify(const Engine& engine, const NamedTensors& inputs, std::optio
   check_steps(stepper, model.lowered().fused_graph, arguments, report);
   for (const Tensor& reference : expected.get()) {
     const std::string& name = engine.outputs()[report.outputs.size()].name;
-    judge(outputs.at(name), reference, report.tolerance, report.outputs.emplace_back(Check{name}));
+    judge(outputs.at(name), reference.dtype, reference, report.tolerance, report.outputs.emplace_back(Check{name}));
   }
   conclude(report);
   return report;

@@ -9,7 +9,7 @@ namespace {
 
 using namespace report;
 
-std::string name_of(Check::Finding finding) {
+std::string word_for(Check::Finding finding) {
   return std::array{"not checked", "good", "off", "overflow", "nan"}.at(static_cast<std::size_t>(finding));
 }
 
@@ -20,9 +20,10 @@ Json describe_checks(std::span<const Check> checks) {
                     {"layer", check.layer},
                     {"precision", check.precision},
                     {"sources", check.sources},
-                    {"finding", name_of(check.finding)},
+                    {"finding", word_for(check.finding)},
                     {"error", check.error},
                     {"largest", check.largest},
+                    {"dtype", name_of(check.dtype)},
                     {"is_in_reference", check.is_in_reference}});
   }
   return list;
@@ -31,8 +32,8 @@ Json describe_checks(std::span<const Check> checks) {
 std::string check_table(std::span<const Check> checks, std::string_view title) {
   Table table{{{"#", true}, {"finding"}, {"error", true}, {"largest", true}, {"precision"}, {title}, {"layer"}}};
   for (const Check& check : checks) {
-    const bool has_figures = check.finding != Check::Finding::kNotChecked;
-    table.rows.push_back({std::to_string(table.rows.size() + 1), name_of(check.finding),
+    const bool has_figures = check.finding == Check::Finding::kGood || check.finding == Check::Finding::kOff;
+    table.rows.push_back({std::to_string(table.rows.size() + 1), word_for(check.finding),
                           has_figures ? fmt::format("{:.1e}", check.error) : "",
                           has_figures ? fmt::format("{:.3g}", check.largest) : "", check.precision, check.name,
                           check.layer});

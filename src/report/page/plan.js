@@ -8,10 +8,10 @@ class PlanView {
   constructor(plan, layout) {
     this.plan = plan;
     this.steps = plan.steps.map((step, place) => ({ ...step, place, colour: `c${layout.groups[place]}` }));
-    this.rows = layout.rows.map(({ steps, layer }) => {
+    this.rows = layout.rows.map(({ steps, name, layer }) => {
       const all = steps.map((place) => this.steps[place]);
       const total = sum(all.map(timeOf));
-      return { ...all[0], layer, all, total, each: total / all.length };
+      return { ...all[0], name, layer, all, total, each: total / all.length };
     });
     this.hasWork = plan.target !== "tensorrt";
     this.details = html("dl");
@@ -112,7 +112,7 @@ class PlanView {
         dots,
       ];
     });
-    return card("Roofline", faint(this.plan.is_estimate ? "The limits are estimates" : "A dot's area is its time"), picture);
+    return card("Roofline", faint(this.plan.is_estimate ? "The limits are estimates" : "Larger dots take more of the time"), picture);
   }
 
   // A line for each step, with arcs from the steps that it reads. Only what is in sight is drawn.
@@ -132,7 +132,7 @@ class PlanView {
       const nodes = steps.map((step) => {
         const style = { class: step.place === this.chosen ? "node chosen" : "node", style: `top: ${step.place * LINE}px` };
         const chips = step.fused.map((name) => html("span", { class: "chip" }, name));
-        return html("div", { ...style, onclick: () => this.choose(step.place) }, step.name, faint(step.layer), chips);
+        return html("div", { ...style, onclick: () => this.choose(step.place) }, step.name, chips, faint(step.layer));
       });
       const dots = steps.map((step) => svg("circle", { class: `mark ${step.colour}`, cx: GUTTER, cy: y(step.place), r: 6 }));
       const frame = { width: GUTTER + 10, height: LINE * steps.length, style: `top: ${first * LINE}px` };

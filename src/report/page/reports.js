@@ -67,7 +67,7 @@ function verificationPage({ verification }) {
   const numbered = (checks) => checks.map((check, place) => ({ ...check, number: place + 1 }));
   const steps = numbered(verification.steps);
   const colourOf = ({ finding }) => ({ good: "c2", "not checked": "c4" })[finding] ?? "bad";
-  const ifChecked = (name) => (check) => (check.finding === "not checked" ? undefined : (check[name] ?? Infinity));
+  const ifChecked = (name) => (check) => (["good", "off"].includes(check.finding) ? (check[name] ?? Infinity) : undefined);
   const power = (value) => value.toExponential(1);
   const columns = [
     { title: "#", value: (check) => check.number, show: String },
@@ -79,7 +79,7 @@ function verificationPage({ verification }) {
     { title: "layer", value: (check) => check.layer, wraps: true },
   ];
   const across = { title: "step", values: [1, steps.length], linear: true, show: String };
-  const up = { title: "relative error", values: [tolerance, ...steps.map((step) => step.error)], show: (tick) => tick.toExponential(0) };
+  const up = { title: "relative error", values: [10 * tolerance, tolerance / 10, ...steps.map((step) => step.error)], show: (tick) => tick.toExponential(0) };
   const draw = (x, y) => {
     const height = ({ finding, error }) => y(["nan", "overflow"].includes(finding) ? y.most : Math.max(error, y.least));
     const allowed = y(Math.max(tolerance, y.least));

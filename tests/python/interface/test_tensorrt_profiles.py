@@ -62,6 +62,7 @@ FORMS = {
     "log": LOG,
     "json": as_json(WITH_BIAS),
     "pretty json": json.dumps(json.loads(as_json(WITH_BIAS)), indent=4),
+    "pretty json, in a message": f"See:\n```\n{json.dumps(json.loads(as_json(WITH_BIAS)), indent=4)},\n```",
     "older log": as_older_log(WITH_BIAS),
     "whole log": f"&&&& RUNNING\n{STAMP}Latency: min = 1.0 ms\n{STAMP}0.1 0.2 0.3 0.4 0.5 0.6\n{LOG}&&&& PASSED\n",
     "from windows": "\ufeff" + LOG.replace("\n", "\r\n"),
@@ -144,6 +145,7 @@ def test_layers_align_across_front_ends(read):
         (b"Nothing to see.\n", ["holds no profile"]),
         (b'[{"name": 5, "averageMs": 1}]', ["wrong field"]),
         (b'{"steps": []}', ["missing", "target"]),
+        (b'[{"name": "a", "averageMs": nan}]', ["damaged", "line 1"]),
         (LOG.encode("utf-16"), ["UTF-16"]),
     ],
 )

@@ -50,7 +50,9 @@ def test_the_first_step_that_overflows_is_named(command, device, tmp_path):
         "overflow",
         True,
     )
-    assert_names(command("verify", model, "--device", device, status=1).stdout, ["Failed", "/layers.2", "It overflows"])
+    assert_names(
+        command("verify", model, "--device", device, status=1).stdout, ["Failed", "/layers.2", "It overflows float16"]
+    )
 
 
 def test_a_nan_of_the_models_own_is_told_apart(device, tmp_path):
