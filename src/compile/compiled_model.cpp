@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/progress.h"
 #include "compile/check_fp4.h"
 #include "compile/constants.h"
 #include "compile/tuner.h"
@@ -48,6 +49,7 @@ CompiledModel::CompiledModel(Graph graph, Precision precision, SizeRange range, 
 const LoadedSteps& CompiledModel::add_variant(const Sizes& sizes, bool may_tune) {
   const Tuner tuner{lowered_, *cache_, card_kind_, may_tune ? backend_.get() : nullptr, addresses_};
   LoadedSteps loaded{tuner.choose_steps(sizes)};
+  report_progress("loading the kernels");
   loaded.executables = backend_->load(loaded.steps);
   const std::scoped_lock lock(variants_mutex_);
   return variants_.emplace_back(Variant{sizes, std::move(loaded)}).loaded;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/progress.h"
 #include "plan/schedule.h"
 
 namespace fusible {
@@ -35,6 +36,7 @@ std::vector<std::shared_ptr<void>> load_constants(const LoweredModel& model, Bac
     const std::vector<Decomposition> whole{{region}};
     steps.push_back(rank_alternatives(whole, model.target, any_sizes)[0].steps[0]);
   }
+  report_progress("preparing the weights");
   const auto executables = backend.load(steps);
   const std::vector<bool> in_calls = model.buffers_in_calls();
   const auto stream = backend.make_stream();

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/progress.h"
 #include "compile/trial.h"
 #include "kernels/work.h"
 #include "plan/signature.h"
@@ -65,9 +66,11 @@ void measure_new(const Tuner& tuner, std::span<const Contest> contests, const Si
     open.push_back(&contest);
     for (const auto& other : contest.alternatives) steps.insert(steps.end(), other.steps.begin(), other.steps.end());
   }
+  if (!open.empty()) report_progress(fmt::format("compiling {} candidate kernels", steps.size()));
   // Compiles all candidates in parallel. The back end shares code for as long as someone holds it.
   const auto held = tuner.backend->load(steps);
-  for (const Contest* contest : open) {
+  for (int number = 0; const Contest* contest : open) {
+    report_progress(fmt::format("tuning step {} of {}", ++number, open.size()));
     try {
       tuner.cache.store(contest->key, measure(tuner, *contest, sizes));
     } catch (const OutOfMemory&) {  // NOLINT(bugprone-empty-catch): the cost model's choice needs no memory.

@@ -1,4 +1,5 @@
 // The calls that start from a file.
+#include "base/progress.h"
 #include "compile/describe.h"
 #include "compile/tuner.h"
 #include "engine/state.h"
@@ -36,6 +37,7 @@ Engine make_engine(Model model, const Options& options) {
   tell(options.progress, fmt::format("compiling for {} on {}{}", placing.target.name, name_of(placing.device),
                                      placing.why_not_gpu.empty() ? "" : " (" + placing.why_not_gpu + ")"));
 
+  const ProgressScope progress(options.progress);
   const bool carries_code = !model.cache.empty();
   auto state = std::make_shared<Engine::State>();
   state->inputs = describe_values(model.graph, model.graph.inputs);

@@ -105,6 +105,11 @@ def test_a_report_does_not_replace_its_model(command, tmp_path):
     assert "would replace" in command("explain", model, "--html", model, status=1).stderr
 
 
+def test_verbose_prints_the_stages_of_a_build(command, lstm, device):
+    stages = command("build", lstm.path, "-o", "m.engine", "--device", device, "--shape", "input=1x2x13", "-v").stderr
+    assert_names(stages, ["reading", "compiling for", "preparing the weights", "loading the kernels"])
+
+
 def test_long_work_shows_progress_on_a_terminal_and_then_removes_it(lstm):
     ours, theirs = pty.openpty()
     line = [Path(fusible.__file__).with_name("bin") / "fusible", "bench", lstm.path, "--seconds", "1.5"]
