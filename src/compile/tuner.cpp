@@ -15,6 +15,9 @@ namespace {
 // Less than this is noise, and would make builds differ from run to run.
 constexpr double kLeastGain = 1.03;
 
+// One call of a library keeps the whole plan out of a CUDA graph, and costs more host time than all other steps.
+constexpr double kLibraryHandicap = 1.15;
+
 struct Contest {
   const Region& region;
   std::vector<Alternative> alternatives;
@@ -30,9 +33,13 @@ std::string measure(const Tuner& tuner, const Contest& contest, const Sizes& siz
   Trial trial(*tuner.backend, tuner.model.buffers, tuner.constants, contest.region, sizes);
   const std::vector<double> times = trial.time(loaded, contest.alternatives[0].predicted_us);
   const auto first = std::ranges::find_if(times, [](double us) { return std::isfinite(us); }) - times.begin();
-  auto winner = std::ranges::min_element(times) - times.begin();
+  std::vector<double> costs = times;
+  for (std::size_t i = 0; i < costs.size(); ++i) {
+    if (family_of(contest.alternatives[i].steps[0].tactic).is_library()) costs[i] *= kLibraryHandicap;
+  }
+  auto winner = std::ranges::min_element(costs) - costs.begin();
   std::string remark;
-  if (times[winner] * kLeastGain > times[first]) {
+  if (costs[winner] * kLeastGain > costs[first]) {
     winner = first;
   } else if (!trial.agree(loaded[first], loaded[winner])) {
     remark = "; the fastest was dropped, as its results on random inputs differed from the first's";

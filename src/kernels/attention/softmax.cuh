@@ -65,6 +65,24 @@ struct Softmax {
     }
   }
 
+  // Returns what the weights are now relative to.
+  __forceinline__ float move_peak(int i, float peak, Results& results) {
+    const float base = peak == minus_infinity() ? 0 : peak;
+    const float shrink = weight_of(peaks[i] - base);
+    peaks[i] = peak;
+    totals[i] *= shrink;
+#pragma unroll
+    for (int j = 0; j < 2 * kValueTiles; ++j) results[j / 2][2 * i + j % 2] *= shrink;
+    return base;
+  }
+
+  // Takes in the softmax of other keys. Returns the factor for its results, which the caller must add.
+  __forceinline__ float absorb(int i, float peak, float total, Results& results) {
+    const float share = weight_of(peak - move_peak(i, fmaxf(peaks[i], peak), results));
+    totals[i] += share * total;
+    return share;
+  }
+
   // Returns whether the new shift can serve for later keys too.
   __forceinline__ bool raise_peak(int i, Scores& scores, Results& results) {
     float peak = peaks[i];
@@ -72,12 +90,7 @@ struct Softmax {
     for (int j = 0; j < kKeyTiles; ++j) peak = fmaxf(peak, fmaxf(scores[j][2 * i], scores[j][2 * i + 1]));
     peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 1));
     peak = fmaxf(peak, __shfl_xor_sync(kWholeWarp, peak, 2));
-    const float base = peak == minus_infinity() ? 0 : peak;
-    const float shrink = weight_of(peaks[i] - base);
-    peaks[i] = peak;
-    totals[i] *= shrink;
-#pragma unroll
-    for (int j = 0; j < 2 * kValueTiles; ++j) results[j / 2][2 * i + j % 2] *= shrink;
+    const float base = move_peak(i, peak, results);
     shifts[i] = base * kPowerScale;
     if (kMayLag && __all_sync(kWholeWarp, fabsf(shifts[i]) <= kLargestShift))
       return __all_sync(kWholeWarp, peak != minus_infinity());

@@ -60,7 +60,11 @@ TensorMap map_heads(Source& source, const Region& region, int side, int box_rows
 // What wgmma_loop.cuh makes of a tactic.
 struct Shaping {
   Shaping(const Region& region, const Target& target, const Tactic::Settings& settings)
-      : sizes(region), groups(settings.at("groups")), keys(settings.at("keys")), together(settings.at("together")) {
+      : sizes(region),
+        groups(settings.at("groups")),
+        keys(settings.at("keys")),
+        together(settings.at("together")),
+        splits(settings.contains("split") ? settings.at("split") : 1) {
     constexpr int64_t kAmpleStages = 4, kMostStages = 8;
     const int64_t query_bytes = 2 * round_up(sizes.depth, 64) * queries();
     const int64_t stage_bytes = 2 * round_up(std::max(sizes.depth, sizes.values), 64) * keys;
@@ -84,8 +88,8 @@ struct Shaping {
   Dim tasks() const { return sizes.heads * ceil_div(sizes.queries, queries()); }
 
   AttentionSizes sizes;
-  /// `together` is how many blocks share a multiprocessor.
-  int groups, keys, together;
+  /// `together` is how many blocks share a multiprocessor, and `splits` how many share a task.
+  int groups, keys, together, splits;
   int64_t query_stages = 0, stages = 0, shared_bytes = 0;
 };
 
@@ -111,7 +115,14 @@ class WgmmaAttention final : public Family {
         const bool wastes = (groups > 1 && problem.count(s.sizes.queries) <= s.queries() - 64) ||
                             (keys > 32 && problem.count(s.sizes.keys) <= keys - 32) ||
                             (together > 1 && problem.count(s.tasks()) <= problem.target.multiprocessors);
-        if (s.fits() && !wastes) all.push_back(settings);
+        if (!s.fits() || wastes) continue;
+        all.push_back(settings);
+        for (const int splits : {2, 4, 8}) {
+          if (groups * together == 1 && s.sizes.values <= 128 &&
+              problem.count(s.sizes.keys) >= int64_t{2} * splits * keys &&
+              problem.count(s.tasks()) <= problem.target.clusters_at_once(splits))
+            all.emplace_back(settings)["split"] = splits;
+        }
       }
     }
     return all;
@@ -124,13 +135,14 @@ class WgmmaAttention final : public Family {
     // Tensor cores come nearer to their peak here than in a long product, because they rest in between.
     const double multiply = 2.0 * 64 * s.keys * width / (target.tensor_flops * 4 / 3);
     const double weigh = s.keys * (5.3 + 3 * static_cast<double>(s.sizes.score_loads));
-    const double tasks = std::ceil(problem.at(s.tasks()) / target.multiprocessors);
+    const double tasks = std::ceil(s.splits * problem.at(s.tasks()) / target.multiprocessors);
     const double together = std::clamp<double>(tasks, 1, s.together);
     const double queries = std::max(problem.at(s.sizes.queries), 1.0);
     const double groups = together * std::ceil(queries / 64) / std::ceil(queries / s.queries());
     const double tile =
         std::max({groups * (std::max(multiply, weigh) + 150), multiply + weigh + 300, together * s.keys * width / 25});
-    const double task = s.sizes.key_tiles(problem, s.keys) * tile + 16 * width + 500;
+    const double task = s.sizes.key_tiles(problem, s.keys * s.splits) * tile + 16 * width + 500 +
+                        (s.splits > 1 ? 800 + 400 * s.splits : 0);
     return kMemoryLatencyUs + std::max(tasks / together * task / target.clocks_per_us, count_work(problem).memory_us);
   }
 
@@ -144,6 +156,7 @@ class WgmmaAttention final : public Family {
     source.define("kQueryStages", s.query_stages);
     source.define("kStages", s.stages);
     source.define("kBlocksAtOnce", s.together);
+    source.define("kSplits", s.splits);
     source.define("kRegisters", s.registers());
     source.define_size("head_count", s.sizes.heads);
     std::vector maps{map_heads(source, shaped, 0, s.queries()), map_heads(source, shaped, 1, s.keys),
@@ -153,11 +166,13 @@ class WgmmaAttention final : public Family {
     source.add(write_wgmma(s.keys, operand, FirstOperand::kShared));
     source.add(write_wgmma(round_up(s.sizes.values, 16), operand, FirstOperand::kRegistersWithTransposedB));
     source.include("attention/wgmma_loop.cuh");
-    return source.finish({.threads = 128 * (s.groups + 1),
-                          .blocks = min(s.tasks(), int64_t{s.together} * target.multiprocessors),
-                          .shared_bytes = static_cast<int>(s.shared_bytes),
-                          .maps = std::move(maps),
-                          .counted = {s.sizes.queries, s.sizes.keys, s.tasks()}});
+    return source.finish(
+        {.threads = 128 * (s.groups + 1),
+         .blocks = s.splits > 1 ? s.splits * s.tasks() : min(s.tasks(), int64_t{s.together} * target.multiprocessors),
+         .shared_bytes = static_cast<int>(s.shared_bytes),
+         .cluster = s.splits,
+         .maps = std::move(maps),
+         .counted = {s.sizes.queries, s.sizes.keys, s.tasks()}});
   }
 };
 

@@ -1,7 +1,7 @@
 // Attention on the copy engine and `wgmma`. A block stays for many tasks, each kBlockQueries queries of one head. One
 // thread loads; each of kGroups warpgroups takes 64 queries through all keys, and weighs while the others multiply.
-// Needs Softmax, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, head_count, locate_head, and wgmma() for
-// both products.
+// With kSplits, a cluster has one task, and its blocks share out the keys.
+// Needs Softmax, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, head_count, locate_head, and wgmma().
 
 constexpr int kBlockQueries = 64 * kGroups;
 
@@ -19,19 +19,21 @@ struct TensorMaps {
   TensorMap queries, keys, values;
 };
 
-// Calls visit(head, first query, how many keys it sees) for this block's tasks.
+// Calls visit(head, first query, first key, end of the keys) for this block's tasks.
 template <class Visit>
 __forceinline__ void for_each_task(const Arguments& a, Visit visit) {
   const unsigned of_a_head = ceil_div(query_count(a), kBlockQueries), count = head_count(a) * of_a_head;
   // Later queries see more keys. A block takes a late task together with an early one, so that all have equal work.
-  const bool pairs = kCausal && count > gridDim.x;
+  const bool pairs = kCausal && kSplits == 1 && count > gridDim.x;
 #pragma unroll 1
-  for (unsigned task = blockIdx.x << pairs; task < count; task += !pairs          ? gridDim.x
-                                                                  : task % 2 == 0 ? 1
-                                                                                  : 2 * gridDim.x - 1) {
+  for (unsigned task = blockIdx.x / kSplits << pairs; task < count; task += !pairs          ? gridDim.x
+                                                                            : task % 2 == 0 ? 1
+                                                                                            : 2 * gridDim.x - 1) {
     const unsigned turn = task % of_a_head;
     const int top = (turn % 2 == 0 ? of_a_head - 1 - turn / 2 : turn / 2) * kBlockQueries;
-    visit(task / of_a_head, top, keys_visible_to(a, top + kBlockQueries - 1));
+    const int keys = keys_visible_to(a, top + kBlockQueries - 1);
+    const int share = ceil_div(keys, kSplits * kKeys) * kKeys, first = blockIdx.x % kSplits * share;
+    visit(task / of_a_head, top, first, kSplits > 1 ? lesser(Index(first) + share, keys) : keys);
   }
 }
 
@@ -49,14 +51,45 @@ __forceinline__ void load_tile(const Arguments& a, AnyRing& ring, const TensorMa
 __forceinline__ void produce(const Arguments& a, const TensorMaps& maps) {
   QueryRing queries;
   KeyRing stages;
-  for_each_task(a, [&](unsigned head, int top, int keys) {
-    if (keys > 0) load_tile<Input<0>, kBlockQueries, kDepth>(a, queries, maps.queries, head, top);
+  for_each_task(a, [&](unsigned head, int top, int first, int end) {
+    if (first < end) load_tile<Input<0>, kBlockQueries, kDepth>(a, queries, maps.queries, head, top);
 #pragma unroll 1
-    for (int first = 0; first < keys; first += kKeys) {
+    for (; first < end; first += kKeys) {
       load_tile<Input<1>, kKeys, kDepth>(a, stages, maps.keys, head, first);
       load_tile<Input<2>, kKeys, kValues>(a, stages, maps.values, head, first);
     }
   });
+}
+
+// The first block of the cluster adds the others' results to its own, in order, and gets true. They leave those where
+// their stages were.
+__forceinline__ bool join_splits(const Arguments& a, Softmax& softmax, Results& results) {
+  static_assert(kSplits == 1 || (kGroups == 1 && (kValueTiles + 1) * 128 * sizeof(float4) <= kBarriersAt));
+  float4* const own = reinterpret_cast<float4*>(shared_memory) + threadIdx.x;
+  const bool is_first = blockIdx.x % kSplits == 0, has_queries = softmax.top < int(query_count(a));
+  sync_named<128>(1);
+  if (!is_first && has_queries) {
+    own[128 * kValueTiles] = {softmax.peaks[0], softmax.peaks[1], softmax.totals[0], softmax.totals[1]};
+#pragma unroll
+    for (int j = 0; j < kValueTiles; ++j) own[128 * j] = {results[j][0], results[j][1], results[j][2], results[j][3]};
+  }
+  sync_cluster();
+#pragma unroll 1
+  for (int rank = 1; rank < (is_first && has_queries ? kSplits : 0); ++rank) {
+    const float4* other;
+    asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
+    const float4 state = other[128 * kValueTiles];
+    const float shares[2] = {softmax.absorb(0, state.x, state.z, results),
+                             softmax.absorb(1, state.y, state.w, results)};
+#pragma unroll
+    for (int j = 0; j < kValueTiles; ++j) {
+      const float4 part = other[128 * j];
+      results[j][0] += shares[0] * part.x, results[j][1] += shares[0] * part.y;
+      results[j][2] += shares[1] * part.z, results[j][3] += shares[1] * part.w;
+    }
+  }
+  sync_cluster();
+  return is_first;
 }
 
 struct Consumer {
@@ -93,24 +126,23 @@ struct Consumer {
     if constexpr (Keys) pin(scores), keys.release();
   }
 
-  __forceinline__ void run_task(const Arguments& a, unsigned head, int block_top, int block_keys) {
+  __forceinline__ void run_task(const Arguments& a, unsigned head, int block_top, int done, int block_end) {
     const int top = block_top + 64 * group;
-    const int keys = top < int(query_count(a)) ? keys_visible_to(a, top + 63) : 0;
+    const int end = top < int(query_count(a)) ? min(keys_visible_to(a, top + 63), block_end) : 0;
     Softmax softmax;
     softmax.start(a, head, top + warp % 4 * 16);
     Results results = {};
-    if (block_keys > 0) {
+    if (done < block_end) {
       const QueryRing own = queries.take();
       const unsigned query_tile = own.tiles() + group * 64 * 128;
-      int done = 0;
-      if (keys > 0) {
+      if (done < end) {
         Scores scores;
         Weights weights;
         multiply<false, true>(results, weights, scores, query_tile);
 #pragma unroll 1
         for (;;) {
           softmax.weigh(a, done, scores, results, weights);
-          if ((done += kKeys) >= keys) break;
+          if ((done += kKeys) >= end) break;
           multiply<true, true>(results, weights, scores, query_tile);
         }
         own.release();
@@ -119,10 +151,10 @@ struct Consumer {
         own.release(), wait_for_turn(), pass_turn();
       }
       // Keys that only the other groups see.
-      for (; done < block_keys; done += kKeys)
+      for (; done < block_end; done += kKeys)
         stages.take().release(), stages.take().release(), wait_for_turn(), pass_turn();
     }
-    softmax.finish(a, head, results);
+    if (kSplits == 1 || join_splits(a, softmax, results)) softmax.finish(a, head, results);
   }
 };
 

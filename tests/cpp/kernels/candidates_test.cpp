@@ -84,6 +84,7 @@ const std::vector<ModelSpec> kModels = {
     {"attention_huge_scores", AttentionSpec{.queries = 70, .keys = 300, .depth = 8, .values = 8, .gain = 1e9}},
     {"attention_whole", AttentionSpec{150, 333, 20, 33, DType::kBF16, true, true}},
     {"attention_one_query", AttentionSpec{1, 70, 256, 256, DType::kF16, true}},
+    {"attention_long_cache", AttentionSpec{19, 2100, 128, 128, DType::kBF16, true, true}},
     {"attention_no_keys", AttentionSpec{5, 0, 8, 8}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32, true, true}},
     {"attention_strict", AttentionSpec{33, 40, 256, 256, DType::kF32}, Precision::kStrict},

@@ -57,6 +57,7 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"int4", QuantizedSpec{.m = 60, .n = 4001, .k = 1024, .codes = DType::kI4, .dtype = DType::kF16}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
     {"attention_128", AttentionSpec{4096, 4096, 128, 128, DType::kBF16}},
+    {"attention_long_cache", AttentionSpec{1, 8192, 128, 128}},
     {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
     {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},
 };

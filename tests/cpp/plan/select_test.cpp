@@ -43,12 +43,10 @@ TEST_F(SelectTest, ALargeOutputHoldsATemporaryUntilItIsWritten) {
   EXPECT_GT(plan_for("h100", {16, 100}).workspace_bytes, 1600 * (kStepInputBytes + kPackedBytes));
 }
 
-TEST_F(SelectTest, ANarrowMlpWithItsNormIsOneStepOnHopperAndSaysWhyNotElsewhere) {
+TEST_F(SelectTest, ANarrowMlpWithItsNormIsOneStepOnHopperAndTwoElsewhere) {
   build({"", ProductSpec{.m = 1, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true, .inner = 1024}});
   EXPECT_THAT(plan_for("h100", {100'000, 1}).steps, ElementsAre(Field(&StepReport::kernel, StartsWith("wgmma_chain"))));
-  const PlanReport apart = plan_for("a100", {100'000, 1});
-  ASSERT_EQ(apart.steps.size(), 3);
-  EXPECT_THAT(apart.steps[2].notes, Contains(HasSubstr("needs wgmma")));
+  EXPECT_EQ(plan_for("a100", {100'000, 1}).steps.size(), 2);
 }
 
 TEST_F(SelectTest, ThePlanSaysWhyAFamilyWasRefused) {
