@@ -159,7 +159,7 @@ def compile(
         example_kwargs: Keyword arguments beside those.
         dynamic_shapes: For a module, which sizes may change, as for torch.export.export. The others are fixed.
         device: "cpu", "cuda", "cuda:N", or "auto" for the GPU if there is one.
-        precision: "auto", "strict" or "fast". The default is "auto", or what an engine file was built with.
+        precision: "auto", "strict", "fast" or "fp8". The default is "auto", or what an engine file was built with.
         shapes: What to prepare and tune for, by input: a shape, or {"min": ..., "opt": ..., "max": ...}.
             Other shapes still run.
         target: Whose kernels to use, such as "rtx4090". The default is the device's own.

@@ -19,7 +19,7 @@ constexpr IgnoredFlags kIgnoredFlags[] = {
     {"useCudaGraph noCudaGraph", "fusible chooses by itself how to launch"},
     {"useSpinWait noSpinWait", "the CUDA driver chooses how to wait"},
     {"stronglyTyped explicitBatch", "fusible always takes types and shapes from the model"},
-    {"int8 fp8 int4 calib", "fusible does not quantize a model"},
+    {"int8 fp8 int4 calib", "a quantized model runs as it is, and there is no calibration"},
     {"precisionConstraints layerPrecisions layerOutputTypes", "precision is set for the whole model"},
     {"inputIOFormats outputIOFormats directIO", "inputs and outputs have the model's types, in row-major order"},
     {"memPoolSize workspace allocationStrategy", "fusible takes the memory that its plan needs"},

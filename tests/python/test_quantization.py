@@ -260,6 +260,7 @@ def test_few_rows_read_packed_weights(tmp_path, form):
 
     few = plan(16)
     assert few["steps"][-1]["kernel"].startswith("packed_mma")
+    assert 1 <= few["parameters"] / (2048 * 1024) < 1.07
     assert few["weight_bytes"] < 2048 * 1024 * 4.6 / 8
     assert plan(1, ["rows", 1024])["steps"][-1]["kernel"].startswith("packed_mma")
     assert plan(4096, ["rows", 1024])["steps"][-1]["kernel"].startswith("wgmma")

@@ -23,7 +23,8 @@ class Pointwise final : public Family {
 
   Kernel build(const Region& shaped, const Target& target, const Tactic& /*tactic*/) const override {
     const Region region = with_three_axes(shaped, 0, 0);
-    const int64_t vector = size_of(region.stores[0].dtype) >= 4 ? 4 : 8;
+    constexpr std::size_t kMostForLongVectors = 32;  // More would not fit the registers.
+    const int64_t vector = size_of(region.stores[0].dtype) >= 4 || region.stores.size() > kMostForLongVectors ? 4 : 8;
     Source source(region, target);
     source.define("kThreads", kThreads);
     source.define("kVector", vector);

@@ -11,7 +11,7 @@ __forceinline__ void compute(const Arguments& a, Index first) {
   epilogue.finish(a, row, first, values);
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const __grid_constant__ Arguments a) {
+extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
   wait_for_kernel_ahead();
   const Index first = (Index(blockIdx.x) * kThreads + threadIdx.x) * kVector;
   if (first + kVector <= element_count(a)) return compute<kVector>(a, first);
