@@ -30,7 +30,7 @@ __forceinline__ void finish_sums(Sums& sums) {
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
   // Small weights are cold in a real model. All threads ask for them at once, while the kernel ahead still runs.
-  for (unsigned line = blockIdx.x * kThreads + threadIdx.x; line < kPrefetchedBytes / 128;
+  for (unsigned line = blockIdx.x * kThreads + threadIdx.x; Index(line) < kPrefetchedBytes / 128;
        line += min(gridDim.x, 1u << 16) * kThreads) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(reinterpret_cast<const char*>(start_of<Input<1>>(a)) + 128 * line));
   }
