@@ -74,8 +74,9 @@ __forceinline__ bool join_splits(const Arguments& a, Softmax& softmax, Results& 
     for (int j = 0; j < kValueTiles; ++j) own[128 * j] = {results[j][0], results[j][1], results[j][2], results[j][3]};
   }
   sync_cluster();
-#pragma unroll 1
-  for (int rank = 1; rank < (is_first && has_queries ? kSplits : 0); ++rank) {
+#pragma unroll
+  for (int rank = 1; rank < kSplits; ++rank) {
+    if (!is_first || !has_queries) break;
     const float4* other;
     asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
     const float4 state = other[128 * kValueTiles];

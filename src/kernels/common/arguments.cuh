@@ -116,10 +116,11 @@ __forceinline__ typename A::Stored* address_of(const Arguments& a, Index row, In
 template <class A>
 __forceinline__ typename A::Stored* address_of(const Arguments& a, Index row, Column column, int i) {
   if (!A::kLinear) return address_of<A>(a, row, column.base + column.further, i);
-  auto* base = address_of<A>(a, row, column.base, 0);
+  // As bytes: NVRTC 13.0 fails on the assumption below for a pointer to a struct of one byte.
+  char* base = reinterpret_cast<char*>(address_of<A>(a, row, column.base, 0));
   asm("" : "+l"(base));  // Or the compiler would regroup the sum, and compute each address anew.
   __builtin_assume(__isGlobal(base));
-  return base + A::column(a, column.further + i);
+  return reinterpret_cast<typename A::Stored*>(base) + A::column(a, column.further + i);
 }
 
 // For the operands of native FP4, whose views say where elements would lie one to a byte, row by row.

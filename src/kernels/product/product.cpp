@@ -61,7 +61,7 @@ class GeneratedProduct final : public Family {
   }
 
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
-    constexpr double kStartUs = 1.5;
+    constexpr double kStartUs = 1.2, kClusterStartUs = 1.7;
     constexpr double kStoredBytesPerClock = 50;
     constexpr double kL2BytesPerClock = 43;
     const Target& target = problem.target;
@@ -75,18 +75,23 @@ class GeneratedProduct final : public Family {
     const double depth = problem.at(depth_of(problem.region)) / loop.splits;
     // However small a stage is, it takes this long. Few stages cannot hide a load's latency.
     const double stage_clocks = std::max(280.0, uses_wgmma_ ? 1400.0 / loop.stages(target) : 0);
-    const double multiply = std::max(loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
-                                     stage_clocks * depth / static_cast<double>(loop.block_depth()));
+    // A card at its power limit runs slower for each row that it loads.
+    const double loading = 0.25 * (loop.a_box() + (loop.held_blocks > 0 ? 0 : loop.parts * loop.b_box()));
+    const double stages = depth / static_cast<double>(loop.block_depth());
+    const double multiply = loading * stages + std::max(loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
+                                                        stage_clocks * stages);
     const double arithmetic = loop.tile_m * loop.tile_n * strips.count_instructions() / 128;
-    const double joining = loop.splits * loop.row_blocks > 1 ? 400 + loop.spare_bytes() / 14.0 : 0;
+    const double joining = loop.splits * loop.row_blocks > 1 ? loop.spare_bytes() / 14.0 : 0;
     const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +
                           joining + (uses_wgmma_ ? 300 : 1200);
     const double rounds = std::ceil(tiles * loop.splits / resident);
-    // Warpgroups that take turns hide one's epilogue behind the other's product.
-    const double each_further = loop.takes_turns ? std::max(multiply, (multiply + finish) / 2) : multiply + finish;
+    // Warpgroups that take turns hide one's epilogue behind the other's product, but do not share a stage's B.
+    const double each_further =
+        loop.takes_turns ? 1.1 * std::max(multiply, (multiply + finish) / 2) : multiply + finish;
     const double busy_us = (multiply + finish + (rounds - 1) * each_further) / target.clocks_per_us;
     const double memory_us = count_work(problem).memory_us;
-    return kStartUs + std::max(busy_us, memory_us) + 0.15 * std::min(busy_us, memory_us);
+    return (loop.cluster() > 1 ? kClusterStartUs : kStartUs) + std::max(busy_us, memory_us) +
+           0.15 * std::min(busy_us, memory_us);
   }
 
   Kernel build(const Region& region, const Target& target, const Tactic& tactic) const override {

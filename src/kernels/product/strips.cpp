@@ -31,7 +31,9 @@ int64_t pieces_ahead(const Region& region, const Program& program, int64_t vecto
     if (single_stride(load.view.axes[2]) != 0)
       bytes += rows * std::max<int64_t>(vector * static_cast<int64_t>(size_of(load.dtype)), 4);
   }
-  return std::clamp<int64_t>((program.reduces_rows() ? 150 : 200) / bytes - 1, 0, 4);
+  // The passes before and after a trade of partners hold different loads.
+  const int64_t room = partner_distance(program) > 0 ? 380 : program.reduces_rows() ? 150 : 200;
+  return std::clamp<int64_t>(room / bytes - 1, 0, 4);
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ std::vector<Scalar> corners(DType dtype) {
 bool takes(Opcode opcode, DType dtype) {
   if (opcode == Opcode::kEqual || opcode == Opcode::kSelect) return true;
   if (opcode >= Opcode::kAnd) return !is_float(dtype);
-  return opcode >= Opcode::kPow && opcode <= Opcode::kLerp ? is_float(dtype) : dtype != kBool;
+  return opcode >= Opcode::kDivideByScale && opcode <= Opcode::kLerp ? is_float(dtype) : dtype != kBool;
 }
 
 double tolerance_of(DType dtype) { return dtype == kF64 ? 1e-15 : dtype == kF32 ? 2e-7 : dtype == kF16 ? 1e-3 : 8e-3; }
