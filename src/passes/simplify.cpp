@@ -25,7 +25,9 @@ std::vector<bool> find_quantized(const Program& program) {
                           term[0].constant() != 0 && term[1].constant() != 0;
     const bool steps = term.is(kFloor) || term.is(kCeil) || term.is(kRound) || term.is(kRemainder) ||
                        (term.is(kCast) && (quantized[i] || !is_float(term.dtype()) || is_code(term.dtype())));
-    if (!compares && !steps) continue;
+    // A block's scale follows from its largest element, whose last bit can then move all its codes.
+    const bool sets_scale = term.is(kDivideByScale) && !term[1].constant();
+    if (!compares && !steps && !sets_scale) continue;
     for (const int operand : term.get().operands) quantized[operand] = true;
   }
   return quantized;

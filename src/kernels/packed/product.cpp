@@ -82,7 +82,7 @@ class PackedProduct final : public Family {
           if (layout.split > 1 &&
               (layout.steps(region) < 2 || problem.count(layout.blocks(region)) > 4 * problem.target.multiprocessors))
             break;
-          for (const int stages : {2, 3, 4, 6}) {
+          for (const int stages : {2, 3, 4}) {
             layout.stages = stages;
             const bool is_useful =
                 stages <= std::max<int64_t>(layout.steps(region) + 1, 2) &&
@@ -92,6 +92,10 @@ class PackedProduct final : public Family {
         }
       }
     }
+    for (Tactic::Settings settings : std::vector(found)) {
+      settings["stagger"] = 1;
+      if (settings["stages"] == 3 && settings["split"] <= 2) found.push_back(settings);
+    }
     return found;
   }
 
@@ -99,7 +103,9 @@ class PackedProduct final : public Family {
     const Layout layout = Layout::of(tactic);
     const Target& target = problem.target;
     const auto steps = static_cast<double>(layout.steps(problem.region));
-    const double blocks = std::ceil(problem.at(layout.blocks(problem.region)) / target.multiprocessors);
+    // Larger clusters leave some multiprocessors out.
+    const double usable = target.multiprocessors * (layout.split > 2 ? 0.91 : 1);
+    const double blocks = std::ceil(problem.at(layout.blocks(problem.region)) / usable);
     const double resident = std::clamp<double>(
         std::min(target.shared_bytes / layout.shared_bytes(), 768 / layout.threads()), 1, std::max(blocks, 1.0));
     // In clocks of a multiprocessor. A word takes 18 instructions to unpack, and each of the 4 schedulers has its own.
@@ -112,7 +118,7 @@ class PackedProduct final : public Family {
     const double waiting_us = std::ceil(blocks / resident) * (0.5 + kMemoryLatencyUs * steps / (layout.stages - 1));
     const double memory_us = 1.1 * count_work(problem).memory_us;
     return kMemoryLatencyUs + (layout.split > 1 ? 0.7 : 0) + std::max({memory_us, busy_us, waiting_us}) +
-           0.1 * (busy_us + waiting_us);
+           0.1 * busy_us + 0.02 * waiting_us + 0.3 * std::ceil(blocks / resident) + 0.02 * layout.stages;
   }
 
   Kernel build(const Region& region, const Target& target, const Tactic& tactic) const override {
@@ -127,6 +133,7 @@ class PackedProduct final : public Family {
     source.define("kTeams", layout.teams);
     source.define("kSplit", layout.split);
     source.define("kStages", layout.stages);
+    source.define("kStaggers", tactic.settings.contains("stagger") ? 1 : 0);
     source.define("kVector", vector);
     source.define("kRowLanes", std::max<int64_t>(region.row_length / vector, 1));
     source.define_size("row_count", region.domain[1]);

@@ -15,9 +15,9 @@ constexpr int kWeightBytes = kBlockTiles * kRecordBytes, kStageBytes = kWeightBy
 constexpr int kSumsPitch = kBlockColumns + 4;  // So that a warp's stores fall into different banks.
 
 // Where 16 bytes of a row lie in a stage: piece `round` of those that the lanes with this `quarter` of the depth read.
-// Neither the copies nor the reads have bank conflicts.
+// Reads have no bank conflicts. Pieces stay within their 128 bytes, or the copies would be several times as slow.
 __forceinline__ int place_of(int row, int quarter, int round) {
-  return kWeightBytes + row * kRowBytes + 16 * ((4 * round + (quarter ^ (round & 2))) ^ row % 2 * 4);
+  return kWeightBytes + row * kRowBytes + 16 * (4 * quarter + (round ^ (quarter & 2) ^ row % 2));
 }
 
 struct Team {
@@ -26,7 +26,9 @@ struct Team {
   int number = threadIdx.x / kTeamThreads, thread = threadIdx.x % kTeamThreads;
   float sums[kWarpTiles][kRows / 8][4] = {};
 
-  __forceinline__ int unit_at(int step) const { return (rank * kSteps + step) * kTeams + number; }
+  __forceinline__ int unit_at(int step) const {
+    return (rank * kSteps + (step + kStaggers * first_tile / kBlockTiles) % kSteps) * kTeams + number;
+  }
   __forceinline__ bool has_work(int step) const { return step < kSteps && unit_at(step) < kUnits; }
   __forceinline__ char* stage_at(int step) const {
     return shared_memory + (number * kStages + step % kStages) * kStageBytes;
