@@ -18,7 +18,7 @@ def print_kernels(title: str, call: Call) -> None:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         call()
         torch.cuda.synchronize()
-    kernels = [event for event in profiler.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
+    kernels = [event for event in profiler.key_averages() if event.device_type.name == "CUDA"]
     kernels.sort(key=lambda event: -event.device_time_total)
     rows = [(event.key[:80], event.count, round(event.device_time_total)) for event in kernels]
     print_table([title, "Launches", "us in all"], [*rows, ("All", sum(r[1] for r in rows), sum(r[2] for r in rows))])

@@ -45,6 +45,9 @@ def main() -> None:
         rows.append(("The same, with TF32 allowed", *time_ms(calls_at(BATCH, TOKENS, modules)).values()))
         rows.append(("fusible", *time_ms(calls_at(BATCH, TOKENS, engines)).values()))
         print_table(["ms", *modules], rows)
+        print(
+            fusible.compare(engines["Transformer"], engines["LSTM"], names=("the transformer", "the LSTM"), seconds=0.3)
+        )
 
         def times_at(batch: int, tokens: int) -> list[object]:
             times = [time_ms(calls_at(batch, tokens, models), seconds=0.1) for models in (modules, engines)]
@@ -53,7 +56,6 @@ def main() -> None:
         titles = ["Batch", "Tokens", *(f"{name}, {runner}" for runner in ("PyTorch", "fusible") for name in modules)]
         print_table(titles, [times_at(batch, TOKENS) for batch in BATCHES])
         print_table(titles, [times_at(BATCH, tokens) for tokens in LENGTHS])
-    print(fusible.compare(engines["Transformer"], engines["LSTM"], names=("the transformer", "the LSTM"), seconds=0.3))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "passes/idioms.h"
@@ -34,9 +35,23 @@ std::optional<std::pair<std::string_view, Term>> match_idiom(Term term) {
   return std::nullopt;
 }
 
+constexpr std::string_view kQuantize = "quantize";
+
+bool quantizes(const Instruction& instruction) {
+  return instruction.opcode == Opcode::kDivideByScale ||
+         (instruction.opcode == Opcode::kCast && is_code(instruction.dtype));
+}
+
+// In a program that quantizes, these find the scale of a block and round to a code.
+bool serves_quantizer(Opcode opcode) {
+  constexpr std::array kParts{Opcode::kAbs, Opcode::kRowMax, Opcode::kEqual, Opcode::kSelect, Opcode::kRound};
+  return std::ranges::find(kParts, opcode) != kParts.end();
+}
+
 void add_names(const Program& program, std::vector<std::string>& names) {
   std::vector<bool> is_needed(program.instructions().size());
   for (const int output : program.outputs()) is_needed[output] = true;
+  const bool has_quantizer = std::ranges::any_of(program.instructions(), quantizes);
   std::vector<std::string> backwards;
   for (int i = static_cast<int>(is_needed.size()) - 1; i >= 0; --i) {
     const Instruction& instruction = program.instructions()[i];
@@ -46,7 +61,8 @@ void add_names(const Program& program, std::vector<std::string>& names) {
       is_needed[idiom->second.number()] = true;
       continue;
     }
-    backwards.emplace_back(name_of(instruction.opcode));
+    const bool is_quantizer = quantizes(instruction) || (has_quantizer && serves_quantizer(instruction.opcode));
+    backwards.emplace_back(is_quantizer ? kQuantize : name_of(instruction.opcode));
     for (const int operand : instruction.operands) is_needed[operand] = true;
   }
   for (auto name = backwards.rbegin(); name != backwards.rend(); ++name) {
@@ -87,6 +103,10 @@ std::vector<std::string> name_fused(const Region& region) {
   if (const auto* chain = region.as<anchor::Chain>()) add_names(chain->between, names);
   if (const auto* recurrence = region.as<anchor::Recurrence>()) add_names(recurrence->op.cells[0], names);
   add_names(region.program, names);
+  const auto scales = [](std::string_view name) { return name == kQuantize || name == "cast" || name == "multiply"; };
+  const bool only_quantizes = region.as<anchor::None>() != nullptr && std::ranges::count(names, kQuantize) > 0 &&
+                              std::ranges::all_of(names, scales);
+  if (only_quantizes) names = {std::string(kQuantize)};
   return names;
 }
 

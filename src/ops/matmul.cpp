@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/scalar.h"
+
 namespace fusible::ops {
 
 void check_product_dtype(DType dtype) {
@@ -28,8 +30,14 @@ TensorType MatMul::infer(Operands& in) const {
 }
 
 void MatMul::evaluate(const Evaluation& e) const {
-  const Tensor& a = e.inputs[0];
-  const Tensor& b = e.inputs[1];
+  const auto widen = [](const Tensor& operand) {
+    if (operand.dtype == DType::kF64) return operand;
+    Tensor wide = Tensor::allocate(DType::kF64, operand.shape);
+    convert_elements(operand, wide);
+    return wide;
+  };
+  const Tensor a = widen(e.inputs[0]);
+  const Tensor b = widen(e.inputs[1]);
   const Tensor& out = e.outputs[0];
   if (out.count() == 0) return;
   const int64_t depth = a.shape.back();

@@ -52,8 +52,8 @@ class Narrator {
 
   std::vector<std::string> run() && {
     tell_times();
-    tell_likeness();
-    if (!are_close(slow_.plan.time_us(), fast_.plan.time_us(), kLeastRatio)) {
+    const bool is_same = tell_likeness();
+    if (!is_same && !are_close(slow_.plan.time_us(), fast_.plan.time_us(), kLeastRatio)) {
       if (has_work_) tell_work();
       tell_groups();
       tell_largest();
@@ -86,8 +86,9 @@ class Narrator {
         both);
   }
 
-  void tell_likeness() {
-    if (!has_work_) return;
+  // Returns whether both run the same kernels on one kind of device.
+  bool tell_likeness() {
+    if (!has_work_) return false;
     const PlanReport& slow = slow_.plan;
     const PlanReport& fast = fast_.plan;
     if (slow.target != fast.target && slow.target != "cpu" && fast.target != "cpu") {
@@ -98,9 +99,12 @@ class Narrator {
     const auto are_alike = [](const StepReport& a, const StepReport& b) {
       return a.signature == b.signature && a.precision == b.precision;
     };
-    if (std::ranges::equal(slow.steps, fast.steps, are_alike)) {
-      say("Both run the same {}, with equal signatures and precisions.", counted(std::ssize(slow.steps), "step"));
-    }
+    if (!std::ranges::equal(slow.steps, fast.steps, are_alike)) return false;
+    const bool is_same = slow.target == fast.target && slow.device_name == fast.device_name &&
+                         std::ranges::equal(slow.steps, fast.steps, {}, &StepReport::kernel, &StepReport::kernel);
+    say("Both run the same {}, with equal {}.", counted(std::ssize(slow.steps), "step"),
+        is_same ? "kernels, so the models are not what differs" : "signatures and precisions");
+    return is_same;
   }
 
   void tell_work() {

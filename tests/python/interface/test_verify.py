@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import fusible
+import quantized
 import samples
 import stacks
-from models import normal
+from models import normal, save
 from samples import assert_names, sequences
 
 
@@ -41,6 +42,20 @@ def test_a_module_is_checked_at_each_step(options):
     verification = fusible.verify(stacks.encoder(), torch.randn(2, 9, 64), **options)
     assert verification
     assert {step["finding"] for step in verification.to_dict()["steps"] if "pack" not in step["name"]} == {"good"}
+
+
+@pytest.mark.filterwarnings("ignore:the quantized model is not valid ONNX")
+@pytest.mark.parametrize("form", ["nvfp4", "fp8", "int8", "int4"])
+def test_quantized_layers_are_checked_and_named(device, tmp_path, form):
+    writer = quantized.Writer(normal(80, 64))
+    path = save(writer.model(writer.linear(writer.linear(writer.x, 256, form), 64, form)[0]), tmp_path)
+    assert {step["finding"] for step in fusible.verify(path, device=device).to_dict()["steps"]} <= {
+        "good",
+        "not checked",
+    }
+    plan = fusible.explain(path, target="h100").to_dict()
+    assert plan["parameters"] == pytest.approx(2 * 64 * 256, rel=0.1)
+    assert plan["steps"][0]["name"].startswith("quantize") == (form != "int4")
 
 
 def test_the_first_step_that_overflows_is_named(command, device, tmp_path):
