@@ -10,6 +10,7 @@
 #include "passes/dynamic_fp8.h"
 #include "passes/fuse.h"
 #include "passes/join_quantizers.h"
+#include "passes/order_nodes.h"
 #include "passes/packed_weights.h"
 #include "passes/precision.h"
 #include "passes/quantization.h"
@@ -37,7 +38,7 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
                                           .frees_probabilities = precision >= Precision::kFast,
                                           .has_fp8 = !target.is_gpu() || target.has_fp8()});
   const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
-  Graph merged = merge_products(split_maps(canonical, log, keeps_roundings), log);
+  Graph merged = order_nodes(merge_products(split_maps(canonical, log, keeps_roundings), log), log);
   FusedModel model = fuse(merged, keeps_roundings);
   const bool has_codes = is_quantized(graph);
   if (precision == Precision::kFp8 && !has_codes && (target.has_fp8() || rounds_as_gpu)) quantize_large_products(model);

@@ -33,7 +33,7 @@ Tensor narrowed_if_exact(const Tensor& tensor, DType half) {
 
 std::optional<DType> find_half_type(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
-    if (node.op.as<ops::Constant>() != nullptr && is_half(node.types[0].dtype)) return node.types[0].dtype;
+    if (node.inputs.empty() && is_half(node.types[0].dtype)) return node.types[0].dtype;
   }
   return std::nullopt;
 }

@@ -14,7 +14,7 @@ aten = torch.ops.aten
 
 # Those that PyTorch can decompose, but by default does not.
 _OPTIONAL = [aten.elu, aten.native_group_norm, aten.index_add, aten.reflection_pad1d, aten.reflection_pad2d]
-_OPTIONAL += [aten.replication_pad1d, aten.replication_pad2d, aten.round.decimals, aten.grid_sampler_2d]
+_OPTIONAL += [aten.replication_pad1d, aten.replication_pad2d, aten.grid_sampler_2d]
 
 
 # On a GPU, PyTorch's own formulas for the cells end in fused ops.
@@ -35,6 +35,27 @@ def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, ke
     return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
+def _angle(y: Tensor, x: Tensor) -> Tensor:
+    half_turn = torch.where((y < 0) | (1 / y < 0), -torch.pi, torch.pi)  # The second is for -0.
+    slope = torch.where(y == 0, y * 0.0, torch.where(x.isinf() & y.isinf(), x.sign() * y.sign(), y / x))
+    return torch.where(x.isnan(), x, slope.atan() + half_turn * ((x < 0) | (1 / x < 0))).to((y / x).dtype)
+
+
+def _round(x: Tensor, *, decimals: int) -> Tensor:
+    return (x * 10.0**decimals).round() / 10.0**decimals
+
+
+def _diagonal(x: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
+    matrices = x.movedim((first, second), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
+    places = torch.arange(torch.sym_min(*matrices.shape[-2:]), device=x.device)
+    return matrices[..., places, places]
+
+
+def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    starts = torch.arange(0, x.shape[axis] - size + 1, step, device=x.device)
+    return x.movedim(axis, -1)[..., starts[:, None] + torch.arange(size, device=x.device)].movedim(-2, axis % x.dim())
+
+
 def decompositions() -> Any:
     table = torch.export.default_decompositions()
     table.update(get_decompositions(_OPTIONAL))
@@ -43,6 +64,10 @@ def decompositions() -> Any:
     table[aten.lstm_cell.default] = _lstm_cell
     table[aten.gru_cell.default] = _gru_cell
     table[aten.var_mean.correction] = _variance_and_mean
+    table[aten.atan2.default] = _angle
+    table[aten.round.decimals] = _round
+    table[aten.diagonal.default] = _diagonal
+    table[aten.unfold.default] = _windows
     for op in LOWERINGS:
         table.pop(op, None)
     return table

@@ -52,24 +52,22 @@ class Part:
         self.examples[self.translation.add_input(name, traced, node)] = traced
 
 
-def _results_of(node: fx.Node) -> list[fx.Node]:
-    is_list = isinstance(node.meta.get("val"), list | tuple)
-    return list(node.users) if is_list else [node]
+def _op_behind(node: fx.Node) -> fx.Node:
+    """An op with several results has a node for each of them."""
+    return node.all_input_nodes[0] if node.target is operator.getitem else node
 
 
-def _is_result(node: fx.Node) -> bool:
-    return node.target is operator.getitem
+def _results_of(op: fx.Node) -> list[fx.Node]:
+    return list(op.users) if isinstance(op.meta.get("val"), list | tuple) else [op]
 
 
 def _base_of(node: fx.Node) -> fx.Node:
     """The tensor whose memory a view shares."""
-    while (source := node.all_input_nodes[0] if _is_result(node) else node).op == "call_function":
-        first = source.all_input_nodes[0].meta.get("val") if source.all_input_nodes else None
-        traced = node.meta.get("val")
-        are_tensors = isinstance(first, torch.Tensor) and isinstance(traced, torch.Tensor)
-        if not are_tensors or not torch._C._is_alias_of(first, traced):
+    while sources := _op_behind(node).all_input_nodes:
+        pair = sources[0].meta.get("val"), node.meta.get("val")
+        if not all(isinstance(x, torch.Tensor) for x in pair) or not torch._C._is_alias_of(*pair):
             break
-        node = source.all_input_nodes[0]
+        node = sources[0]
     return node
 
 
@@ -102,7 +100,7 @@ class Partition:
         """An engine's outputs are new tensors, but one that shares memory with an input or an output must go on so."""
         bases = [_base_of(node) for node in self._outputs]
         shared = {base for base in bases if base.op == "placeholder" or bases.count(base) > 1}
-        return {node for node in live_nodes(self._graph, self._outputs) if _base_of(node) in shared - {node}}
+        return {node for node in self._nodes if (base := _base_of(node)) is not node and base in shared}
 
     def _checked(self, nodes: list[fx.Node], outputs: list[fx.Node]) -> Part:
         part = Part(nodes, outputs)
@@ -114,7 +112,7 @@ class Partition:
 
     def _find_unsupported(self) -> None:
         for node in self._nodes:
-            if node in self._in_pytorch or is_symbolic(node) or _is_result(node):
+            if node in self._in_pytorch or is_symbolic(node) or _op_behind(node) is not node:
                 continue
             try:
                 results = [result for result in _results_of(node) if result.users]
@@ -123,28 +121,37 @@ class Partition:
                 self.unsupported[node] = str(error).rpartition("): ")[2]
         self._in_pytorch |= self.unsupported.keys()
 
-    def _divide(self) -> dict[int, Part]:
+    def _find_stages(self) -> dict[fx.Node, int]:
         """Engines have the even stages. Each node takes the first stage of its kind after those of its inputs."""
-        self._stages: dict[fx.Node, int] = {}
+        stages: dict[fx.Node, int] = {}
         for node in self._nodes:
-            first = max((self._stages.get(x, 0) for x in node.all_input_nodes), default=0)
-            parent = node.all_input_nodes[0] if _is_result(node) else node
-            is_odd = any(x in self._in_pytorch for x in (parent, *(parent.users if parent is not node else ())))
-            is_odd = is_odd or any(x in self._in_pytorch for x in _results_of(node))
-            self._stages[node] = first if is_symbolic(node) and not is_odd else first + (first % 2 != is_odd)
+            first = max((stages.get(x, 0) for x in node.all_input_nodes), default=0)
+            is_odd = not self._in_pytorch.isdisjoint([_op_behind(node), *_results_of(_op_behind(node))])
+            stages[node] = first if is_symbolic(node) and not is_odd else first + (first % 2 != is_odd)
+        return stages
+
+    def _find_needed(self) -> set[fx.Node]:
+        """The values that PyTorch must hold. An engine works out the sizes that it needs for itself."""
         needed = set(self._outputs)
         for node in reversed(self._nodes):
-            if (self._stages[node] % 2 and not is_symbolic(node)) or (is_symbolic(node) and node in needed):
+            if self._is_left(node, needed):
                 needed.update(node.all_input_nodes)
             elif not is_symbolic(node):
-                earlier = (x for x in node.all_input_nodes if self._stages.get(x) != self._stages[node])
-                needed.update(x for x in earlier if not is_symbolic(x))
-        self._needed = needed
+                tensors = (x for x in node.all_input_nodes if not is_symbolic(x))
+                needed.update(x for x in tensors if self._stages.get(x) != self._stages[node])
+        return needed
+
+    def _is_left(self, node: fx.Node, needed: set[fx.Node]) -> bool:
+        return node in needed if is_symbolic(node) else self._stages[node] % 2 == 1
+
+    def _divide(self) -> dict[int, Part]:
+        self._stages = self._find_stages()
+        self._needed = self._find_needed()
         by_stage: dict[int, list[fx.Node]] = {}
         for node in self._nodes:
             if self._stages[node] % 2 == 0 and not is_symbolic(node):
                 by_stage.setdefault(self._stages[node], []).append(node)
-        outputs = {stage: [node for node in nodes if node in needed] for stage, nodes in by_stage.items()}
+        outputs = {stage: [node for node in nodes if node in self._needed] for stage, nodes in by_stage.items()}
         return {stage: self._checked(nodes, outputs[stage]) for stage, nodes in by_stage.items() if outputs[stage]}
 
     def assemble(self, root: torch.nn.Module, build: Callable[[Part], Callable[..., Sequence[Any]]]) -> fx.GraphModule:
@@ -162,7 +169,7 @@ class Partition:
                 call = graph.call_function(build(part), tuple(inputs))
                 moved |= {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(part.outputs)}
             for node in self._nodes:
-                if self._stages[node] == stage and (node in self._needed if is_symbolic(node) else stage % 2):
+                if self._stages[node] == stage and self._is_left(node, self._needed):
                     moved[node] = graph.node_copy(node, moved.__getitem__)
         graph.node_copy(self._graph.output_node(), moved.__getitem__)
         return fx.GraphModule(root, graph)

@@ -38,7 +38,7 @@ class Encoder : public testing::Test {
   }
   // A column of weights is 4 * `weight` long.
   Value linear(Value x, double weight = 0.5) {
-    return add(b_.matmul(x, weights({kWidth, kWidth}, weight), DType::kF32), weights({kWidth}, 1));
+    return add(b_.matmul(x, weights({kWidth, kWidth}, weight), DType::kF32), weights({kWidth}, -1));
   }
   // Its rows are 4 long.
   Value norm(Value x) {
@@ -125,7 +125,7 @@ TEST_F(Encoder, LeavesAHeadAboveTheLimitToProductsAndSaysWhy) {
 TEST_F(Encoder, KeepsABiasAndAnActivationInTheEpilogueAcrossLayouts) {
   const Value rows =
       b_.matmul(b_.reshape(tokens(), {batch_ * tokens_, kWidth}), weights({kWidth, kWidth}, 1), DType::kF32);
-  const Value turned = b_.transpose(add(b_.reshape(rows, {batch_, tokens_, kWidth}), weights({kWidth}, 1)), {2, 0, 1});
+  const Value turned = b_.transpose(add(b_.reshape(rows, {batch_, tokens_, kWidth}), weights({kWidth}, 2)), {2, 0, 1});
   EXPECT_THAT(outline(lower(b_.map({turned}, [](auto in) { return tanh(in[0]); }), Precision::kStrict)),
               ElementsAre("product in0 d w -> out0"));
 }

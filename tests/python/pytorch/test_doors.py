@@ -14,6 +14,7 @@ PROBLEMS = [
     "encoder-w64-h2-l2-b3-t24-f16",
     "encoder-w64-h2-l2-b3-t24-f32",
     "bert-w64-h2-l2-b1-t24-f16",
+    "padded-w64-h2-l2-b3-t24-f16",
     "vit-w64-h2-l2-b1-t5-f16",
     "mlp-w64-b16-bf16",
 ]
@@ -27,4 +28,5 @@ def test_both_front_ends_give_one_plan(problem, tmp_path):
     from_onnx = fusible.explain(tmp_path / "model.onnx", target="h100", shapes=shapes)
     batch = [{0: Dim("batch")}] * len(shapes)
     from_module = fusible.explain(network.module, tuple(network.inputs.values()), dynamic_shapes=batch, target="h100")
-    assert signatures(from_module) == signatures(from_onnx)
+    # PyTorch gives zeros for a row whose keys are all masked, and the older exporter's graph gives NaN.
+    assert [step.removesuffix(" zeroes masked rows") for step in signatures(from_module)] == signatures(from_onnx)

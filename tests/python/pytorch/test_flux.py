@@ -1,7 +1,10 @@
 """FLUX gets one plan, whatever its spelling and its front end."""
 
 import copy
+import runpy
+import sys
 import warnings
+from pathlib import Path
 
 import diffusers
 import pytest
@@ -87,3 +90,10 @@ def test_the_transformer_of_diffusers_matches_eager(device):
     for call in (inputs, on(device, make_transformer(0, 0, batch=2, image=7)[1])):
         exact = copy.deepcopy(module).double()(**{name: x.double() for name, x in call.items()}).sample
         assert error_of(engine(**call).sample, exact) <= 1.5 * error_of(module(**call).sample, exact)
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp8"])
+def test_the_example_runs_a_pipeline(precision, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["flux_pipeline.py", "--precision", precision])
+    runpy.run_path(Path(__file__).parents[3] / "examples" / "flux_pipeline.py", run_name="__main__")
+    assert "the latents differ" in capsys.readouterr().out

@@ -99,6 +99,14 @@ def decomposed(x, y, n):
     ]
 
 
+def uncommon(x, y, n):
+    corners = torch.tensor([0.0, -0.0, 1, -1, torch.inf, -torch.inf, torch.nan], device=x.device)
+    return [
+        *(torch.atan2(x, y), torch.atan2(corners[:, None], corners), n.atan2(n.flip(0)), x.round(decimals=1)),
+        *(x.diagonal(1, 1, 2), y.diagonal(-1), x.unfold(1, 2, 1), x.unfold(-1, 3, 2), x.norm(3, 1), (x * n).norm(0)),
+    ]
+
+
 def in_place(x, y, n):
     z = x * 2
     z[:, 1:3] = y[:2]
@@ -108,7 +116,8 @@ def in_place(x, y, n):
         return z.relu_(), z.new_empty(4, 6).copy_(y[0])
 
 
-CASES = [arithmetic, activations, layouts, creation, reductions, indexing, products, attention, decomposed, in_place]
+CASES = [arithmetic, activations, layouts, creation, reductions, indexing, products, attention, decomposed]
+CASES += [uncommon, in_place]
 
 
 def draw(batch, dtype):

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from fusible._core import Error
 from fusible._torch.table.registry import lowers
 from fusible._torch.writer import Value, Writer
 
@@ -76,6 +75,10 @@ def _variance(w: Writer, x: Value, dim: Axes = None, correction: float | None = 
 @lowers("linalg_vector_norm")
 def _norm(w: Writer, x: Value, ord: float = 2, dim: Axes = None, keepdim: bool = False, dtype: Any = None) -> Value:
     op = {1: "ReduceL1", 2: "ReduceL2", math.inf: "ReduceMax", -math.inf: "ReduceMin"}.get(ord)
-    if op is None:
-        raise Error(f"the norm of order {ord} is not supported")
-    return w(op, w.cast(x) if ord in (1, 2) else w("Abs", w.cast(x)), _axes_of(x, dim), keepdims=keepdim)
+    along = partial(w, keepdims=keepdim)
+    x, axes = w.cast(x), _axes_of(x, dim)
+    if op is not None:
+        return along(op, x if ord in (1, 2) else w("Abs", x), axes)
+    if ord == 0:
+        return along("ReduceSum", w.cast(w.cast(x, torch.bool)), axes)
+    return w("Pow", along("ReduceSum", w("Pow", w("Abs", x), w.cast(ord)), axes), w.cast(1 / ord))
