@@ -30,7 +30,7 @@ void split_at(std::vector<Placed>& factors, const Dim& stride) {
     const auto outer = inner && *inner != 1 && *inner != 0 ? divide_exactly(whole.size, *inner) : std::nullopt;
     if (!outer || *outer == 1) continue;
     placed->factor = {*outer, stride};
-    factors.insert(placed + 1, {{*inner, whole.stride}});
+    factors.insert(placed + 1, Placed{Factor{*inner, whole.stride}});
     return;
   }
 }

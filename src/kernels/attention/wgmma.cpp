@@ -113,14 +113,16 @@ class WgmmaAttention final : public Family {
         const Tactic::Settings settings{{"groups", groups}, {"keys", keys}, {"together", together}};
         const Shaping s(problem.region, problem.target, settings);
         const bool wastes = (groups > 1 && problem.count(s.sizes.queries) <= s.queries() - 64) ||
-                            (keys > 32 && problem.count(s.sizes.keys) <= keys - 32) ||
-                            (together > 1 && problem.count(s.tasks()) <= problem.target.multiprocessors);
+                            (keys > 32 && problem.count(s.sizes.keys) <= keys - 32);
         if (!s.fits() || wastes) continue;
-        all.push_back(settings);
-        for (const int splits : {2, 4, 8}) {
-          if (groups * together == 1 && s.sizes.values <= 128 &&
-              problem.count(s.sizes.keys) >= int64_t{2} * splits * keys &&
-              problem.count(s.tasks()) <= problem.target.clusters_at_once(splits))
+        const int64_t tasks = problem.count(s.tasks());
+        if (together == 1 || tasks > problem.target.multiprocessors) all.push_back(settings);
+        // Joining the splits takes registers beside the results.
+        if (groups > 1 || together > 2 || s.sizes.values > 128) continue;
+        for (const int splits : {2, 4, 8, 16}) {
+          const int64_t clusters = problem.target.clusters_at_once(splits);
+          const bool needs_room = (together - 1) * clusters < tasks && tasks <= together * clusters;
+          if (needs_room && problem.count(s.sizes.keys) >= int64_t{2} * splits * keys)
             all.emplace_back(settings)["split"] = splits;
         }
       }
@@ -142,7 +144,7 @@ class WgmmaAttention final : public Family {
     const double tile =
         std::max({groups * (std::max(multiply, weigh) + 150), multiply + weigh + 300, together * s.keys * width / 25});
     const double task = s.sizes.key_tiles(problem, s.keys * s.splits) * tile + 16 * width + 500 +
-                        (s.splits > 1 ? 800 + 400 * s.splits : 0);
+                        (s.splits > 1 ? 1200 + 200 * s.splits : 0);
     return kMemoryLatencyUs + std::max(tasks / together * task / target.clocks_per_us, count_work(problem).memory_us);
   }
 

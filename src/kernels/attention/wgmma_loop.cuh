@@ -66,7 +66,7 @@ __forceinline__ void produce(const Arguments& a, const TensorMaps& maps) {
 __forceinline__ bool join_splits(const Arguments& a, Softmax& softmax, Results& results) {
   static_assert(kSplits == 1 || (kGroups == 1 && (kValueTiles + 1) * 128 * sizeof(float4) <= kBarriersAt));
   float4* const own = reinterpret_cast<float4*>(shared_memory) + threadIdx.x;
-  const bool is_first = blockIdx.x % kSplits == 0, has_queries = softmax.top < int(query_count(a));
+  const bool is_first = blockIdx.x % kSplits == 0, has_queries = softmax.query(0) < int(query_count(a));
   sync_named<128>(1);
   if (!is_first && has_queries) {
     own[128 * kValueTiles] = {softmax.peaks[0], softmax.peaks[1], softmax.totals[0], softmax.totals[1]};
