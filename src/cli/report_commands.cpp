@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/printable.h"
 #include "cli/commands.h"
 #include "cli/destination.h"
 #include "cli/progress.h"
@@ -45,6 +46,14 @@ std::optional<PlanReport> read_one_saved(const std::string& file) {
   require(plans.size() <= 1, "{} holds {} profiles; keep one, or give `fusible compare` a file with two", file,
           plans.size());
   return plans.empty() ? std::nullopt : std::optional(std::move(plans[0]));
+}
+
+// A plan does not show its inputs' shapes, and one for sizes of 1 is rarely what was meant.
+void warn_of_unknown_sizes(const ModelInfo& model, const Options& options) {
+  const auto is_dynamic = [](const TensorInfo& input) { return std::ranges::count(input.shape, -1) > 0; };
+  const auto input = std::ranges::find_if(model.inputs, is_dynamic);
+  if (model.is_engine || !options.shapes.empty() || input == model.inputs.end()) return;
+  say(printable(fmt::format("'{}' is {} and there is no --shape, so dynamic sizes that nothing fixes are 1", input->name, input->shape_text)));
 }
 
 PlanReport measure(const Request& request) {
@@ -119,6 +128,7 @@ std::array<Contender, 2> make_contenders(const std::array<Request, 2>& sides, co
     std::erase_if(options[i].shapes, [&](const auto& shape) {
       return !has_input(models[i], shape.first) && has_input(models[1 - i], shape.first);
     });
+    if (i == 0 || sides[1].model != sides[0].model) warn_of_unknown_sizes(models[i], options[i]);
     const bool predicts = sides[i].predicts || (!sides[i].target.empty() && sides[i].device == "auto");
     contenders[i] = make_contender(contenders[i].name, models[i], options[i],
                                    predicts ? std::nullopt : std::optional(sides[i].timing), sweep);
@@ -131,7 +141,10 @@ std::array<Contender, 2> make_contenders(const std::array<Request, 2>& sides, co
 void explain_command(const Request& request) {
   check_destinations(request);
   const Options options = options_of(request);
-  show(explain(read_model(request, options), options), request);
+  const ModelInfo model = read_model(request, options);
+  const PlanReport plan = explain(model, options);
+  warn_of_unknown_sizes(model, options);
+  show(plan, request);
 }
 
 void profile_command(const Request& request) {

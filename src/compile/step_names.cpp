@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 #include "passes/idioms.h"
@@ -65,8 +66,8 @@ void add_names(const Program& program, std::vector<std::string>& names) {
     backwards.emplace_back(is_quantizer ? kQuantize : name_of(instruction.opcode));
     for (const int operand : instruction.operands) is_needed[operand] = true;
   }
-  for (auto name = backwards.rbegin(); name != backwards.rend(); ++name) {
-    if (std::ranges::find(names, *name) == names.end()) names.push_back(*name);
+  for (const std::string& name : std::views::reverse(backwards)) {
+    if (std::ranges::find(names, name) == names.end()) names.push_back(name);
   }
 }
 

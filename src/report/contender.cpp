@@ -12,13 +12,14 @@ namespace fusible {
 namespace {
 
 int find_symbol(const Graph& graph, std::string_view dimension) {
+  const auto is_named = [list = fmt::format(",{},", dimension)](const std::string& name) { return list.find("," + name + ",") != std::string::npos; };
   std::vector<std::string> known;
   for (const auto& [name, value] : graph.inputs) {
     for (int axis = 0; const Dim& size : graph.type(value).shape) {
       const std::string place = fmt::format("{}:{}", name, axis++);
       const auto symbol = size.as_symbol();
       if (!symbol) continue;
-      if (dimension == place || dimension == graph.symbols[*symbol]) return *symbol;
+      if (is_named(place) || is_named(graph.symbols[*symbol])) return *symbol;
       known.push_back(fmt::format("{} ({})", graph.symbols[*symbol], place));
     }
   }

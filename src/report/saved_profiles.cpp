@@ -150,7 +150,9 @@ void read_log(std::string_view text, Collector& collector) {
     text.remove_prefix(std::min(end + 1, text.size()));
     const std::string_view message = message_of(line);
     if (const std::size_t title = message.find(kTitle); title != kNowhere) {
-      collector.start(std::atoll(message.data() + title + kTitle.size()));
+      int64_t runs = 0;
+      std::from_chars(message.begin() + title + kTitle.size(), message.end(), runs);
+      collector.start(runs);
     } else if (message.find("Avg.") != kNowhere && message.find("Layer") != kNowhere) {
       collector.finish();
       name_is_first = message.starts_with("Layer");

@@ -70,6 +70,12 @@ def test_a_sweep_takes_an_input_and_an_axis(command, narrow, wide):
     assert text.endswith("narrow.onnx is the faster for x:0 from 64 to 4096: they do not cross.\n")
 
 
+def test_a_sweep_takes_each_models_own_name_and_says_what_stays_1(command, narrow, lstm):
+    result = command("compare", narrow, lstm.path, "--target", "h100", "--sweep", "rows,time=8,64", "--json")
+    assert json.loads(result.stdout)["plans"][1]["steps"][-1]["dependent_steps"] == 64
+    assert "'input' is [batch, time, 13] and there is no --shape" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
