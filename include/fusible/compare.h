@@ -12,8 +12,8 @@ namespace fusible {
 
 /// Sizes to try for one dimension. It may be empty.
 struct Sweep {
-  /// The model's name for a dynamic size, or an input and its axis, as in "input:1". Where the models call it differently,
-  /// both names, as in "time,tokens".
+  /// The model's name for a dynamic size, or an input and its axis, as in "input:1". Where the models call it
+  /// differently, both names, as in "time,tokens".
   std::string dimension;
   /// Positive, and growing.
   std::vector<std::int64_t> sizes;

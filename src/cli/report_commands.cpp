@@ -53,7 +53,8 @@ void warn_of_unknown_sizes(const ModelInfo& model, const Options& options) {
   const auto is_dynamic = [](const TensorInfo& input) { return std::ranges::count(input.shape, -1) > 0; };
   const auto input = std::ranges::find_if(model.inputs, is_dynamic);
   if (model.is_engine || !options.shapes.empty() || input == model.inputs.end()) return;
-  say(printable(fmt::format("'{}' is {} and there is no --shape, so dynamic sizes that nothing fixes are 1", input->name, input->shape_text)));
+  say(printable(fmt::format("'{}' is {} and there is no --shape, so dynamic sizes that nothing fixes are 1",
+                            input->name, input->shape_text)));
 }
 
 PlanReport measure(const Request& request) {

@@ -12,7 +12,9 @@ namespace fusible {
 namespace {
 
 int find_symbol(const Graph& graph, std::string_view dimension) {
-  const auto is_named = [list = fmt::format(",{},", dimension)](const std::string& name) { return list.find("," + name + ",") != std::string::npos; };
+  const auto is_named = [list = fmt::format(",{},", dimension)](const std::string& name) {
+    return list.find("," + name + ",") != std::string::npos;
+  };
   std::vector<std::string> known;
   for (const auto& [name, value] : graph.inputs) {
     for (int axis = 0; const Dim& size : graph.type(value).shape) {
