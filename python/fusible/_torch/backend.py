@@ -1,4 +1,4 @@
-"""The backend of torch.compile. Importing it, as its entry point does, lets Dynamo trace recurrent modules."""
+"""The backend of torch.compile. Importing it, as its entry point does, lets Dynamo trace more of torch.nn."""
 
 import inspect
 import warnings
@@ -26,6 +26,10 @@ from fusible._torch.translate import describe_unsupported
 from fusible._torch.writer import formula_of
 
 torch._dynamo.config.allow_rnn = True
+# Dynamo then reaches this call too, and would fail on it.
+torch._dynamo.disallow_in_graph(torch._pad_packed_sequence)
+# Without a rule for its shape, Dynamo gives up on an encoder's fast path once a size is dynamic.
+torch.library.register_fake("aten::_transformer_encoder_layer_fwd", lambda x, *_: x.new_empty(x.shape))
 
 Call = Callable[..., Any]
 
@@ -151,5 +155,8 @@ def compile_graph(
     results = [_traced(node) for node in graph.graph.output_node().all_input_nodes]
     if any(getattr(result, "requires_grad", False) for result in results):
         _tell("it needs gradients; call it under torch.no_grad() or torch.inference_mode()")
+        return graph.forward
+    if not all(weights.is_plain(x) for x in inputs if isinstance(x, torch.Tensor)):
+        _tell("it has a tensor that is not a plain, dense one")
         return graph.forward
     return _CompiledGraph(graph, inputs, _Options(**options or {}))

@@ -20,6 +20,7 @@ from fusible._torch.nodes import ROOT, live_nodes, module_of
 from fusible._torch.structure import Structure, find_tensors, structure_of, tensors_of
 from fusible._torch.translate import is_in_table
 
+_TRAINING = ("dropout", "batch norm")
 _MOST_NAMED = 5
 # They are the identity in inference, so they change nothing in place.
 _HARMLESS = {torch.ops.aten.detach_.default, torch.ops.aten.dropout_.default, torch.ops.aten.feature_dropout_.default}
@@ -52,7 +53,7 @@ class Trace:
 
 
 def _user_outputs(program: ExportedProgram) -> list[Any]:
-    pairs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs)  # type: ignore[arg-type]
+    pairs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs)
     return [node for node, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
 
 
@@ -87,7 +88,8 @@ def _quietly() -> Iterator[None]:
 
 def _in_training(node: fx.Node) -> str | None:
     schema = getattr(node.target, "_schema", None)
-    given = dict(zip((argument.name for argument in schema.arguments), node.args)) | node.kwargs if schema else {}
+    names = [argument.name for argument in schema.arguments] if schema else []
+    given: dict[str, Any] = dict(zip(names, node.args)) | node.kwargs
     is_training = given.get("train") or given.get("training")
     drops = given.get("p") or (given.get("dropout") and given["num_layers"] > 1)
     if given.get("dropout_p") or (is_training and drops):
@@ -138,7 +140,7 @@ def trace_module(
     convention: Convention,
     tensors: Sequence[torch.Tensor],
     dynamic_shapes: list[Any],
-    refused: Sequence[str] = ("dropout", "batch norm"),
+    refused: Sequence[str] = _TRAINING,
 ) -> Trace:
     found: list[Structure] = []
     try:
@@ -170,5 +172,6 @@ def trace_of_program(program: ExportedProgram) -> Trace:
     convention = Convention(signature, args, kwargs)
     result = program.call_spec.out_spec.unflatten(numbered(_user_outputs(program)))
     results = structure_of(result, ())
-    places = convention.collect(args, kwargs), tensors_of(results, result)
-    return Trace(_normalize(program, ("dropout", "batch norm")), convention, results, *([*map(int, p)] for p in places))
+    places = [int(number) for number in convention.collect(args, kwargs)]
+    result_places = [int(number) for number in tensors_of(results, result)]
+    return Trace(_normalize(program, _TRAINING), convention, results, places, result_places)

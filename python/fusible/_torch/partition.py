@@ -64,8 +64,8 @@ def _results_of(op: fx.Node) -> list[fx.Node]:
 def _base_of(node: fx.Node) -> fx.Node:
     """The tensor whose memory a view shares."""
     while sources := _op_behind(node).all_input_nodes:
-        pair = sources[0].meta.get("val"), node.meta.get("val")
-        if not all(isinstance(x, torch.Tensor) for x in pair) or not torch._C._is_alias_of(*pair):
+        pair: list[Any] = [sources[0].meta.get("val"), node.meta.get("val")]
+        if not all(isinstance(x, torch.Tensor) for x in pair) or len({x.untyped_storage() for x in pair}) > 1:
             break
         node = sources[0]
     return node
@@ -162,7 +162,7 @@ class Partition:
             if part := self.parts.get(stage):
                 inputs = [moved[node] for node in part.inputs]
                 if part.sizes is not None:
-                    shape = [0, *(graph.call_method("size", (moved[node], axis)) for node, axis in part.sizes)]
+                    shape: Any = [0, *(graph.call_method("size", (moved[node], axis)) for node, axis in part.sizes)]
                     inputs.append(
                         graph.call_function(torch.empty, (shape,), {"dtype": torch.uint8, "device": self._device})
                     )

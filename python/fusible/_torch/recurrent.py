@@ -92,6 +92,7 @@ class Tracer(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._meanings: dict[int, tuple[Tensor, Tensor]] = {}
+        self._zero_padded: set[int] = set()
         self.trims = True
         """Whether unpacking ends with the longest sequence, as in PyTorch, or keeps all steps."""
 
@@ -113,7 +114,7 @@ class Tracer(TorchFunctionMode):
         has_total = not isinstance(total, int) or total > 0  # Else it is the size of a stand-in.
         if has_total:
             x = nn.functional.pad(x, [0, 0] * (x.dim() - 1) + [0, total - x.shape[0]])
-        if fill != 0 or not getattr(data, "is_zero_padded", False):
+        if fill != 0 or id(data) not in self._zero_padded:
             is_padding = torch.arange(x.shape[0], device=x.device)[:, None] >= lengths.to(x.device)
             x = x.masked_fill(is_padding[(..., *[None] * (x.dim() - 2))], fill)
         x = TRIM(x, lengths) if self.trims and not has_total else x
@@ -122,26 +123,28 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _CELLS and isinstance(args[-2], bool) and isinstance(args[-3], bool):
             return tuple(_call_stack(_CELLS[func], args[0], None, *args[1:]))
-        own = {torch._pack_padded_sequence: self._pack, torch._pad_packed_sequence: self._unpack}
-        return own.get(func, func)(*args, **kwargs or {})
+        if func is torch._pack_padded_sequence or func is torch._pad_packed_sequence:
+            return self._pack(*args) if func is torch._pack_padded_sequence else self._unpack(*args)
+        return func(*args, **kwargs or {})
 
     def forward(self, module: Any, input: Any, hx: Any = None) -> tuple[Any, Any]:
         """Takes the place of the modules' own, which ask for the addresses of their weights and for fixed sizes."""
         weights = [getattr(module, name) for name in module._flat_weights_names]
         options = weights, module.bias, module.num_layers, module.dropout, module.training, module.bidirectional
-        call = lambda x, lengths, states, batch_first: _call_stack(  # noqa: E731
-            module.mode.lower(), x, lengths, states, *options, batch_first
-        )
+
+        def call(x: Tensor, lengths: Tensor | None, states: Any, batch_first: bool = False) -> list[Any]:
+            return _call_stack(module.mode.lower(), x, lengths, states, *options, batch_first)
+
         if isinstance(input, rnn.PackedSequence):
             hx = hx if hx is None else module.permute_hidden(hx, input.sorted_indices)
-            y, *states = call(self._meaning(input.data), self._meaning(input.batch_sizes), hx, False)
+            y, *states = call(self._meaning(input.data), self._meaning(input.batch_sizes), hx)
             y = input._replace(data=self._stand_in(y))
-            y.data.is_zero_padded = True
+            self._zero_padded.add(id(y.data))
             if input.unsorted_indices is not None:
                 states = [state.index_select(1, input.unsorted_indices) for state in states]
         elif input.dim() == 2:
             hx = torch.utils._pytree.tree_map_only(Tensor, lambda state: state.unsqueeze(1), hx)
-            y, *states = (result.squeeze(1) for result in call(input.unsqueeze(1), None, hx, False))
+            y, *states = (result.squeeze(1) for result in call(input.unsqueeze(1), None, hx))
         else:
             y, *states = call(input, None, hx, module.batch_first)
         return y, tuple(states) if module.mode == "LSTM" else states[0]

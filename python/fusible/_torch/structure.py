@@ -147,7 +147,7 @@ def find_tensors(value: Any) -> dict[int, torch.Tensor]:
 def _assembler_of(value: Any) -> Callable[[list[Any]], Any]:
     """Keeps none of the value's parts, which may be the stand-ins of a trace."""
     if type(value) in (tuple, list):
-        return type(value)  # type: ignore[no-any-return]
+        return type(value)
     if isinstance(value, tuple | list | Mapping):
         spec = pytree.tree_structure(value, is_leaf=lambda part: part is not value)
         if spec.is_leaf():

@@ -44,21 +44,22 @@ def attend(
 
 def encode(x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor:
     """`aten._transformer_encoder_layer_fwd`."""
-    uses_gelu, norm_first, eps = arguments[4:7]
+    in_weight, in_bias, out_weight, out_bias, uses_gelu, norm_first, eps = arguments[:7]
+    first_norm, second_norm, up, down = (arguments[i : i + 2] for i in range(7, 15, 2))
     mask, mask_type = (*arguments[15:], None, None)[:2]
 
     def attention(y: Tensor) -> Tensor:
-        return attend(y, y, y, width, heads, *arguments[:4], mask, False, False, mask_type)[0]
+        return attend(y, y, y, width, heads, in_weight, in_bias, out_weight, out_bias, mask, False, False, mask_type)[0]
 
     def feed_forward(y: Tensor) -> Tensor:
-        hidden = functional.linear(y, *arguments[11:13])
-        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *arguments[13:15])
+        hidden = functional.linear(y, *up)
+        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *down)
 
-    for block, affine in ((attention, arguments[7:9]), (feed_forward, arguments[9:11])):
+    for block, (gain, bias) in ((attention, first_norm), (feed_forward, second_norm)):
         if norm_first:
-            x = x + block(functional.layer_norm(x, [width], *affine, eps))
+            x = x + block(functional.layer_norm(x, [width], gain, bias, eps))
         else:
-            x = functional.layer_norm(x + block(x), [width], *affine, eps)
+            x = functional.layer_norm(x + block(x), [width], gain, bias, eps)
     return x
 
 
@@ -75,7 +76,7 @@ def _encoder_forward(
     lengths = (~padding).sum(1, keepdim=True)
     is_at_ends = (padding == (torch.arange(padding.shape[1], device=padding.device) >= lengths)).all()
     src = src.masked_fill((padding & is_at_ends)[..., None], 0)
-    return src if self.norm is None else self.norm(src)  # type: ignore[no-any-return]
+    return src if self.norm is None else self.norm(src)
 
 
 @contextmanager

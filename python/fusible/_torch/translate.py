@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import sympy
 import torch
@@ -95,7 +95,7 @@ class Translation:
             return argument.meta["val"] if is_symbolic(argument) else self._values[argument]
 
         if node.target is operator.getitem and not is_symbolic(node):
-            results, index = fx.node.map_arg(node.args, value_of)
+            results, index = value_of(node.all_input_nodes[0]), cast(int, node.args[1])
             if index >= len(results):
                 self.unsupported[node.all_input_nodes[0]] = f"its result number {index} is not supported"
             return results[index] if index < len(results) else Value("")

@@ -17,6 +17,12 @@ def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its memory holds its elements, unlike that of a sparse, nested, quantized or distributed one."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.layout == torch.strided and not (is_wrapper or tensor.is_nested or tensor.is_quantized)
+
+
 def share(tensor: torch.Tensor) -> Buffer:
     """Takes a dense tensor on the host."""
     return Buffer.from_bytes(tensor.reshape(-1).view(torch.uint8).numpy(), name_of(tensor.dtype), tensor.shape)
@@ -48,8 +54,8 @@ class Snapshot:
             raise Error(f"the weight '{name}': {error}") from None
 
     def start(self, name: str, tensor: torch.Tensor) -> Future[Buffer]:
-        if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
-            raise Error(f"the weight '{name}' is not a dense tensor")
+        if not is_plain(tensor):
+            raise Error(f"the weight '{name}' is not a plain, dense tensor")
         address = id(tensor) if tensor.is_meta else tensor.data_ptr()
         key = (tensor.device, address, tensor.dtype, tensor.shape, tensor.stride())
         if key not in self._copies:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv
 
 from fusible._core import Definition, Error
 from fusible._torch.weights import name_of, share
@@ -182,5 +183,5 @@ class Writer:
             if size.free_symbols == {symbol} and step.is_Integer and (size - step * symbol).is_Integer:
                 whole = sympy.Dummy(integer=True, nonnegative=True)
                 self._axes[whole] = value, axis
-                return torch.utils._sympy.functions.FloorDiv(whole - (size - step * symbol), step)
+                return FloorDiv(whole - (size - step * symbol), step)
         raise Error(f"the size {symbol} depends on data")

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import rnn
 
 from modules import assert_same, on
 
@@ -61,10 +62,29 @@ def test_recurrent_modules(device, kind):
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_fast_path_of_a_transformer_layer(device, norm_first):
     module = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_first=norm_first).eval().to(device)
-    x, padding = on(device, (torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[3], [5]])))
     fast = compiled(module)
-    assert_same(fast(x, src_key_padding_mask=padding), module(x, src_key_padding_mask=padding))
+    for batch, tokens in ((2, 5), (3, 6)):
+        x, padding = on(device, (torch.randn(batch, tokens, 16), torch.arange(tokens) > torch.arange(batch)[:, None]))
+        assert_same(fast(x, src_key_padding_mask=padding), module(x, src_key_padding_mask=padding))
     assert "_transformer_encoder_layer_fwd" not in ops_in_pytorch(lambda: fast(x, src_key_padding_mask=padding))
+
+
+def test_the_fast_path_of_attention(device):
+    module = nn.MultiheadAttention(16, 2, batch_first=True).eval().to(device)
+    fast = compiled(module)
+    for shape in ((2, 5, 16), (3, 6, 16)):
+        x = torch.randn(shape, device=device)
+        assert_same(fast(x, x, x), module(x, x, x))
+    assert not ops_in_pytorch(lambda: fast(x, x, x)) & {"_native_multi_head_attention", "linear"}
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
+def test_packed_sequences_still_run(device):
+    def function(x, lengths):
+        return rnn.pad_packed_sequence(lstm(rnn.pack_padded_sequence(x, lengths))[0])[0].relu()
+
+    lstm, x, lengths = nn.LSTM(5, 8).to(device), torch.randn(6, 2, 5, device=device), torch.tensor([5, 3])
+    assert_same(compiled(function)(x, lengths), function(x, lengths))
 
 
 def test_ops_that_fusible_lacks_run_in_pytorch_with_one_warning(device):

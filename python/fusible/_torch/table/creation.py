@@ -14,7 +14,6 @@ lowers("full full_like fill.Scalar fill.Tensor copy")(lambda w, _, x, *__, **___
 lowers("new_full")(lambda w, _, shape, fill, **__: w.full(shape, fill))
 lowers("scalar_tensor")(lambda w, number, **_: w.cast(number))
 lowers("item _local_scalar_dense")(lambda w, x: w.bind(w.result, w.reshape(x, [])))
-lowers("arange")(lambda w, end, **_: _count(w, 0, end))
 
 
 @lowers("alias clone contiguous detach detach_ lift_fresh_copy resolve_conj resolve_neg positive")
@@ -31,3 +30,6 @@ def _count(w: Writer, start: Any, end: Any, step: Any = 1, **_: Any) -> Value:
     wide = torch.float64 if w.result.dtype == torch.float64 else torch.float32
     positions = w.cast(w("Range", 0, w.result.shape[0], 1), wide)
     return w.cast(w("Add", w("Mul", positions, w.cast(step, wide)), w.cast(start, wide)))
+
+
+lowers("arange")(lambda w, end, **_: _count(w, 0, end))

@@ -106,11 +106,8 @@ lowers("isnan")(lambda w, x: w("IsNaN", x))
 lowers("isinf")(lambda w, x: w("IsInf", w.cast(x, torch.promote_types(x.dtype, torch.float32))))
 lowers("gelu")(lambda w, x, approximate="none": w("Gelu", x, approximate=approximate))
 lowers("silu")(lambda w, x: w("Mul", x, w("Sigmoid", x)))
-lowers("leaky_relu")(lambda w, x, negative_slope=0.01: w("LeakyRelu", x, alpha=float(negative_slope)))
+lowers("leaky_relu")(lambda w, x, negative_slope=0.01: w("LeakyRelu", x, alpha=1.0 * negative_slope))
 lowers("hardsigmoid")(lambda w, x: w("HardSigmoid", x, alpha=1 / 6, beta=0.5))
-lowers("hardtanh")(lambda w, x, min_val=-1, max_val=1: _clamp(w, x, min_val, max_val))
-lowers("relu6")(lambda w, x: _clamp(w, x, 0, 6))
-lowers("masked_fill.Scalar masked_fill.Tensor")(lambda w, x, mask, fill: _where(w, mask, fill, x))
 
 
 @lowers("where.self where.ScalarSelf where.ScalarOther where.Scalar")
@@ -150,3 +147,8 @@ lowers("floor_divide floor_divide.Scalar")(partial(_divide_and_round, rounding_m
 def _softplus(w: Writer, x: Value, beta: float = 1, threshold: float = 20) -> Value:
     steep = scaled(w, x, beta)
     return w("Where", w("Greater", steep, w.cast(threshold)), x, scaled(w, w("Softplus", steep), 1 / beta))
+
+
+lowers("hardtanh")(lambda w, x, min_val=-1, max_val=1: _clamp(w, x, min_val, max_val))
+lowers("relu6")(lambda w, x: _clamp(w, x, 0, 6))
+lowers("masked_fill.Scalar masked_fill.Tensor")(lambda w, x, mask, fill: _where(w, mask, fill, x))

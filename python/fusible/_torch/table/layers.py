@@ -72,7 +72,7 @@ def _attention(
         mask = w("Where", mask, w.cast(0), w.cast(-torch.inf))
     if mask:
         operands.append(with_four_axes(mask, [heads, query.shape[-2], key.shape[-2]]))
-    return w.reshape(w("Attention", *operands, is_causal=is_causal, scale=None if scale is None else float(scale)))
+    return w.reshape(w("Attention", *operands, is_causal=is_causal, scale=None if scale is None else 1.0 * scale))
 
 
 def _gain(w: Writer, weight: Value | None, dtype: torch.dtype) -> Value:
@@ -90,7 +90,7 @@ def _layer_norm(
     *_: Any,
 ) -> Value:
     gain = _gain(w, weight, w.result.dtype)
-    return w.cast(w("LayerNormalization", x, gain, bias, axis=-len(shape), epsilon=float(eps)))
+    return w.cast(w("LayerNormalization", x, gain, bias, axis=-len(shape), epsilon=1.0 * eps))
 
 
 @lowers("native_layer_norm")
@@ -103,7 +103,7 @@ def _layer_norm_and_statistics(
 
 @lowers("rms_norm")
 def _rms_norm(w: Writer, x: Value, shape: Numbers, weight: Value | None = None, eps: float | None = None) -> Value:
-    eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else float(eps)
+    eps = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else 1.0 * eps
     return w.cast(w("RMSNormalization", x, _gain(w, weight, x.dtype), axis=-len(shape), epsilon=eps))
 
 
@@ -126,7 +126,7 @@ def _batch_norm(
 ) -> Value:
     if training:
         raise Error("it takes its statistics from the batch")
-    return w("BatchNormalization", x, *_per_channel(w, x, weight, bias), mean, variance, epsilon=float(eps))
+    return w("BatchNormalization", x, *_per_channel(w, x, weight, bias), mean, variance, epsilon=1.0 * eps)
 
 
 lowers("_native_batch_norm_legit_no_training")(lambda w, *given: [_batch_norm(w, *given[:5], False, *given[5:])])
@@ -136,7 +136,7 @@ lowers("_native_batch_norm_legit_no_training")(lambda w, *given: [_batch_norm(w,
 def _group_norm(
     w: Writer, x: Value, groups: int, weight: Value | None = None, bias: Value | None = None, eps: float = 1e-5, *_: Any
 ) -> Value:
-    return w.cast(w("GroupNormalization", x, *_per_channel(w, x, weight, bias), num_groups=groups, epsilon=float(eps)))
+    return w.cast(w("GroupNormalization", x, *_per_channel(w, x, weight, bias), num_groups=groups, epsilon=1.0 * eps))
 
 
 @lowers("instance_norm")
@@ -156,7 +156,7 @@ def _instance_norm(
         return _batch_norm(w, x, weight, bias, mean, variance, False, momentum, eps)
     if mean:
         raise Error("it updates its running statistics")
-    return w("InstanceNormalization", x, *_per_channel(w, x, weight, bias), epsilon=float(eps))
+    return w("InstanceNormalization", x, *_per_channel(w, x, weight, bias), epsilon=1.0 * eps)
 
 
 def _for_each_axis(numbers: Numbers, axes: int) -> list[int]:

@@ -14,14 +14,12 @@ lowers(f"{_RESHAPES} squeeze squeeze.dim squeeze.dims")(lambda w, x, *_: w.resha
 lowers("expand expand_as broadcast_to")(lambda w, x, *_, **__: w("Expand", x, list(w.result.shape)))
 lowers("permute")(lambda w, x, order: w("Transpose", x, perm=[axis % x.rank for axis in order]))
 lowers("t numpy_T")(lambda w, x: w("Transpose", x))
-lowers("mT")(lambda w, x: transpose(w, x, -2, -1))
 lowers("select.int")(lambda w, x, axis, index: w("Gather", x, index, axis=axis))
 lowers("unbind.int")(lambda w, x, axis=0: [w("Gather", x, i, axis=axis) for i in range(len(w.result))])
 lowers("flip")(lambda w, x, axes: w("Slice", x, [-1] * len(axes), [-_END] * len(axes), axes, [-1] * len(axes)))
 lowers("repeat")(lambda w, x, counts: w("Tile", w.reshape(x, [1] * (len(counts) - x.rank) + x.shape), counts))
 lowers("tril")(lambda w, x, diagonal=0: w("Trilu", x, diagonal, upper=0))
 lowers("triu")(lambda w, x, diagonal=0: w("Trilu", x, diagonal, upper=1))
-lowers("constant_pad_nd")(lambda w, x, pads, value=0: _pad(w, x, pads, "constant", value))
 
 
 @lowers("transpose.int swapaxes swapdims")
@@ -86,3 +84,7 @@ def _replace_element(w: Writer, x: Value, part: Value, axis: int, index: int) ->
         raise Error("its index depends on a dynamic size")
     after = [] if index == -1 else [cut(w, x, axis, index + 1)]
     return w("Concat", cut(w, x, axis, 0, index), w("Unsqueeze", w.cast(part), [axis]), *after, axis=axis)
+
+
+lowers("mT")(lambda w, x: transpose(w, x, -2, -1))
+lowers("constant_pad_nd")(lambda w, x, pads, value=0: _pad(w, x, pads, "constant", value))

@@ -55,7 +55,6 @@ for _which in ("Max", "Min"):
 lowers("softmax.int _softmax")(partial(_distribution, "Softmax"))
 lowers("log_softmax.int _log_softmax")(partial(_distribution, "LogSoftmax"))
 lowers("cumsum")(lambda w, x, dim, **_: w("CumSum", w.cast(x), dim))
-lowers("sort sort.stable")(lambda w, x, dim=-1, descending=False, **_: _top(w, x, x.shape[dim], dim, descending))
 
 
 @lowers("topk")
@@ -82,3 +81,6 @@ def _norm(w: Writer, x: Value, ord: float = 2, dim: Axes = None, keepdim: bool =
     if ord == 0:
         return along("ReduceSum", w.cast(w.cast(x, torch.bool)), axes)
     return w("Pow", along("ReduceSum", w("Pow", w("Abs", x), w.cast(ord)), axes), w.cast(1 / ord))
+
+
+lowers("sort sort.stable")(lambda w, x, dim=-1, descending=False, **_: _top(w, x, x.shape[dim], dim, descending))
