@@ -145,7 +145,7 @@ class Fp8Linear(Linear):
     def forward(self, x: Tensor) -> Tensor:
         rows = self._quantize(x, self.input_scale).flatten(0, -2)
         y = torch._scaled_mm(rows, self.weight.t(), self.input_scale, self.scale, self.bias, out_dtype=x.dtype)
-        return y.unflatten(0, x.shape[:-1])
+        return y.view(*x.shape[:-1], -1)
 
     def exact_operands(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self._quantize(x, self.input_scale).double() * self.input_scale, self.weight.double() * self.scale

@@ -36,7 +36,8 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   const Graph plain = lower_quantization(graph, log,
                                          {.keeps_roundings = keeps_roundings,
                                           .frees_probabilities = precision >= Precision::kFast,
-                                          .has_fp8 = !target.is_gpu() || target.has_fp8()});
+                                          .has_fp8 = !target.is_gpu() || target.has_fp8(),
+                                          .has_fp4 = target.has_fp4()});
   const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
   Graph merged = order_nodes(merge_products(split_maps(canonical, log, keeps_roundings), log), log);
   FusedModel model = fuse(merged, keeps_roundings);

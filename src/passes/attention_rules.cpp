@@ -243,6 +243,9 @@ std::optional<std::string> explain_missed_attention(const Graph& graph, const No
     follows_softmax = follows_softmax || match_softmax({map->program, i});
   }
   if (!follows_softmax) return std::nullopt;
+  if (std::ranges::any_of(map->program.instructions(), is_code, &Instruction::dtype)) {
+    return "not fused into attention: the model quantizes the probabilities, which only the precision fast leaves out";
+  }
   return fmt::format(
       "not fused into attention, which needs static head sizes of at most {}, a softmax along the keys of a "
       "product, and nothing but a guard for masked rows after it",

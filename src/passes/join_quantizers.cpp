@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 #include <utility>
 
 namespace fusible {
@@ -101,6 +102,7 @@ void join_quantizers(FusedModel& model) {
     for (const Access* read : region.reads()) ++readers[read->buffer];
   }
   std::map<int, std::size_t> writers;  // The last one of each buffer.
+  std::set<int> sums;
   for (Region& region : std::exchange(model.regions, {})) {
     const auto varies = [](const Access& load) { return !load.is_constant; };
     const auto load = std::ranges::find_if(region.loads, varies);
@@ -113,9 +115,13 @@ void join_quantizers(FusedModel& model) {
         continue;
       }
     }
-    const bool is_plain = region.as<anchor::None>() != nullptr || region.as<anchor::Gather>() != nullptr;
+    // An elementwise program on a product's results is better off in its epilogue.
+    const auto is_sum = [&](const Access& read) { return sums.contains(read.buffer); };
+    const bool is_plain = (region.as<anchor::None>() != nullptr || region.as<anchor::Gather>() != nullptr) &&
+                          (region.program.reduces_rows() || std::ranges::none_of(region.loads, is_sum));
     for (const Access& store : region.stores) {
       writers.erase(store.buffer);
+      if (region.as<anchor::Product>() != nullptr) sums.insert(store.buffer);
       if (is_plain) writers[store.buffer] = model.regions.size();
     }
     model.regions.push_back(std::move(region));

@@ -133,10 +133,20 @@ class ProductMerger {
            graph_.type(matmul.inputs[1]).rank() == 2;
   }
 
+  // An epilogue can do that or pair two halves, but not both.
+  bool is_quantized_in_blocks(int number) const {
+    while (users_[number].size() == 1 && users_[number][0] != kOutput) {
+      const Op& op = node(number = users_[number][0]).op;
+      if (is_view(op)) continue;
+      return reduces_rows(op) && std::ranges::any_of(program_of(op)->instructions(), is_code, &Instruction::dtype);
+    }
+    return false;
+  }
+
   // Two products of one input that meet only in this map, as in a gated activation.
   std::optional<std::vector<Layer>> as_halves(int user) const {
     const auto* map = node(user).op.as<ops::Map>();
-    if (map == nullptr || map->program.reduces_rows()) return std::nullopt;
+    if (map == nullptr || map->program.reduces_rows() || is_quantized_in_blocks(user)) return std::nullopt;
     std::set<int> products;
     for (const Value input : node(user).inputs) {
       if (is_linear(input.node) && users_[input.node].size() == 1) products.insert(input.node);

@@ -267,8 +267,8 @@ class Lowerer {
       terms[0] = b_.map({terms[0], terms[1]}, multiply);
     }
     // Layers that share an input merge if they differ only in their columns' constants, which a splat is not.
-    if (const Dim& columns = weights.shape[1];
-        b_.rank(terms[2]) == 0 && layers_of_[before_quantization(node.inputs[0])] > 1 && columns != 0) {
+    const bool merges = layers_of_[before_quantization(node.inputs[0])] > 1 && !(options_.has_fp4 && b->block_scales);
+    if (const Dim& columns = weights.shape[1]; merges && b_.rank(terms[2]) == 0 && columns != 0) {
       terms[2] = b_.concat({b_.broadcast_to(terms[2], {1}), b_.broadcast_to(terms[2], {columns - 1})}, 0);
     }
     return b_.cast(b_.map({terms[0], terms[2]}, multiply), node.types[0].dtype);

@@ -12,6 +12,8 @@ struct QuantizationOptions {
   bool frees_probabilities = false;
   /// Whether products may take E4M3 operands. Otherwise they get the same values in 16 bits.
   bool has_fp8 = true;
+  /// Whether NVFP4 goes to a library, which takes one scale for a whole product.
+  bool has_fp4 = false;
 };
 
 /// Whether it has an op of quantization.

@@ -209,11 +209,11 @@ def test_packed_elements_in_a_list_and_in_an_odd_number(tmp_path, device):
 @pytest.mark.parametrize(("form", "rows"), [("fp8", 300), ("nvfp4", 300), ("nvfp4", 3)])
 def test_layers_that_share_an_input_are_one_product(check, form, rows):
     writer = Writer(normal(rows, 64, dtype=np.float16))
-    first, second = (writer.linear(writer.x, 32, form, seed=seed) for seed in (3, 5))
-    halves = writer.node("Concat", *(writer.node("Softmax", name) for name, _ in (first, second)), axis=1)
-    powers = [np.exp(array) for _, array in (first, second)]
+    layers = [writer.linear(writer.x, 32, form, seed=seed) for seed in (3, 5, 7)]
+    parts = writer.node("Concat", *(writer.node("Softmax", name) for name, _ in layers), axis=1)
+    powers = [np.exp(array) for _, array in layers]
     y = np.concatenate([power / power.sum(1, keepdims=True) for power in powers], 1)
-    (product,) = (step for step in steps_of(check(writer, (halves, y), tolerance=3e-3)) if step["kind"] == "gemm")
+    (product,) = (step for step in steps_of(check(writer, (parts, y), tolerance=3e-3)) if step["kind"] == "gemm")
     assert product["kernel"].startswith("packed_mma") == (rows == 3)
 
 
@@ -225,7 +225,8 @@ def test_quantized_probabilities_stay_unless_precision_is_fast(check):
     exact = writer.node("Softmax", writer.node("Div", scores, np.float16(32))), power / power.sum(-1, keepdims=True)
     p = writer.activation(exact, "fp8-raw", scale=1 / 448)
     name = writer.node("MatMul", p[0], q[0])
-    check(writer, (name, p[1] @ q[1]), tolerance=8e-3)
+    notes = steps_of(check(writer, (name, p[1] @ q[1]), tolerance=8e-3))[-1]["notes"]
+    assert any("quantizes the probabilities" in note for note in notes)
     path = check(writer, (name, exact[1] @ q[1]), tolerance=3e-3, precision="fast")
     assert "attention" in [step["kind"] for step in steps_of(path, precision="fast")]
 
@@ -249,6 +250,14 @@ def test_a_norm_quantizes_its_result(check, form, width, is_residual):
     y = writer.linear(normed, width if is_residual else 16, form)
     path = check(writer, writer.add(y, normed) if is_residual else y, tolerance=0.02)
     assert kinds_of(steps_of(path)) == ["reduce", "gemm"]
+
+
+@pytest.mark.parametrize("form", ["nvfp4", "fp8", "mxfp8"])
+def test_a_gate_quantizes_in_its_product(check, form):
+    writer = Writer(normal(300, 64, dtype=np.float16))
+    gate, values = writer.relu(writer.linear(writer.x, 128, form)), writer.linear(writer.x, 128, form, seed=4)
+    hidden = writer.rounded(writer.node("Mul", gate[0], values[0]), gate[1] * values[1])
+    assert set(kinds_of(steps_of(check(writer, writer.linear(hidden, 64, form), tolerance=0.03)))[1:]) == {"gemm"}
 
 
 @pytest.mark.parametrize("form", ["nvfp4", "nvfp4-raw", "int4"])
