@@ -68,14 +68,26 @@ struct Softmax {
   bool zeroes_masked_rows = false;
 };
 
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+// The score of any(score != -infinity), as PyTorch's decomposition of attention asks it.
+std::optional<Term> match_any_visible(Term term) {
+  if (!term.is(kLess) || term[0].constant() != 0 || !term[1].is(kRowMax) || !term[1][0].is(kCast)) return std::nullopt;
+  const Term visible = term[1][0][0];
+  const bool negates = visible.is(kXor) && visible.dtype() == DType::kBool && visible[1].constant() == 1;
+  if (!negates || !visible[0].is(kEqual) || visible[0][1].constant() != kMasked) return std::nullopt;
+  return visible[0][0];
+}
+
 std::optional<Softmax> match_probabilities(const Program& collected, bool keeps_roundings) {
-  constexpr double kMasked = -std::numeric_limits<double>::infinity();
   const Program program = simplify(collected, {.keeps_roundings = keeps_roundings, .merges_scales = true});
   Term result(program, program.outputs()[0]);
   if (result.is(kCast) && is_half(result.dtype())) result = result[0];
   std::optional<Term> score = match_softmax(result);
-  const bool is_guarded = result.is(kSelect) && result[0].is(kEqual);
-  if (is_guarded) {
+  const bool is_guarded = result.is(kSelect);
+  if (is_guarded && result[2].constant() == 0 && match_any_visible(result[0]) == match_softmax(result[1]))
+    score = match_softmax(result[1]);
+  if (is_guarded && result[0].is(kEqual)) {
     const Term left = result[0][0];
     const Term right = result[0][1];
     // select(p == p, p, 0), or select(row_max(score) == -infinity, 0, p).

@@ -32,7 +32,8 @@ Tensor narrowed_if_exact(const Tensor& tensor, DType half) {
 }  // namespace
 
 std::optional<DType> find_half_type(const Graph& graph) {
-  for (const Node& node : graph.nodes()) {
+  constexpr std::size_t kMostSearched = 1024;  // Rules ask again and again.
+  for (const Node& node : std::span(graph.nodes()).first(std::min(graph.nodes().size(), kMostSearched))) {
     if (node.inputs.empty() && is_half(node.types[0].dtype)) return node.types[0].dtype;
   }
   return std::nullopt;

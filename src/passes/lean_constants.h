@@ -5,7 +5,7 @@
 
 namespace fusible {
 
-/// The 16-bit type of the graph's inputs or weights, if they have one.
+/// The 16-bit type of the graph's first inputs or weights, if they have one.
 std::optional<DType> find_half_type(const Graph& graph);
 
 /// A value with the same shape and elements, whose type may be `half` in place of float32, and which stores a row that

@@ -3,6 +3,7 @@
 
 #include "ops/ops.h"
 #include "passes/canonicalize.h"
+#include "passes/lean_constants.h"
 #include "passes/node_kinds.h"
 #include "passes/simplify.h"
 #include "passes/view_chain.h"
@@ -94,10 +95,8 @@ std::optional<Value> drop_round_trip(Rewriter& rw, Value root) {
   if (!is_unary(rw.graph().producer(root), Opcode::kCast)) return std::nullopt;
   const ViewChain chain = ViewChain{rw.input(root)}.unwrapped(rw.graph(), is_view);
   if (!is_unary(rw.graph().producer(chain.base), Opcode::kCast)) return std::nullopt;
-  // A norm's result stays narrow if it has to be stored. If not, the two casts meet in one program.
-  const int anchor = rw.latest_anchor(chain.base);
-  if (is_half(rw.type(chain.base).dtype) && anchor >= 0 && reduces_rows(rw.graph().nodes()[anchor].op))
-    return std::nullopt;
+  // In a 16-bit model, a result that has to be stored stays narrow. If it need not be, the casts meet in one program.
+  if (rw.type(chain.base).dtype == find_half_type(rw.graph())) return std::nullopt;
   Program both;
   const int x = both.input(0, rw.type(rw.input(chain.base)).dtype);
   both.add_output(both.cast(both.cast(x, rw.type(chain.base).dtype), rw.type(root).dtype));

@@ -61,6 +61,10 @@ class Writer:
         self._axes: dict[sympy.Basic, tuple[Value, int]] = {}
         self._scalars: dict[sympy.Basic, Value] = {}
 
+    @property
+    def first_result(self) -> Any:
+        return self.result[0] if isinstance(self.result, Sequence) else self.result
+
     def _fresh(self) -> Value:
         self._count += 1
         return Value(f"%{self._count}")
@@ -98,7 +102,7 @@ class Writer:
 
     def cast(self, x: Any, dtype: torch.dtype | None = None) -> Value:
         """A value, a number or a symbolic one, by default in the type of the result."""
-        dtype = dtype or (self.result[0] if isinstance(self.result, Sequence) else self.result).dtype
+        dtype = dtype or self.first_result.dtype
         if isinstance(x, int | float):
             return self.constant(x, dtype)
         value = x if isinstance(x, Value) else self.evaluate(formula_of(x))
@@ -107,7 +111,7 @@ class Writer:
 
     def reshape(self, x: Value, shape: Sequence[Size] | None = None) -> Value:
         """By default to the shape of the result."""
-        sizes = list(self.result.shape if shape is None else shape)
+        sizes = list(self.first_result.shape if shape is None else shape)
         formulas = [formula_of(size) for size in sizes]
         new = [axis for axis, size in enumerate(formulas) if not size.is_number and size not in self._axes]
         if len(new) == 1 and not {0, -1} & set(formulas):

@@ -55,6 +55,12 @@ def test_spellings_get_the_same_signatures(pair_plan, spelling):
     assert signatures(fusible.explain(*make_pair(spelling), target="h100")) == signatures(pair_plan)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_program_in_core_aten_gets_the_same_signatures(pair_plan):
+    program = torch.export.export(*make_pair("sdpa")).run_decompositions()
+    assert signatures(fusible.explain(program, target="h100")) == signatures(pair_plan)
+
+
 @pytest.mark.parametrize(("spelling", "opset"), [("sdpa", 20), ("sdpa", 23), ("decomposed", 23), ("addmm", 20)])
 def test_the_onnx_export_gets_the_same_signatures(pair_plan, spelling, opset, tmp_path):
     with warnings.catch_warnings(action="ignore"):

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from modules import Function
+import fusible
+from modules import Function, assert_same
 
 
 def arithmetic(x, y, n):
@@ -161,6 +162,18 @@ def test_sorting_and_scattering(check):
         put[:, rows, rows + 1] = y[0, :2]
         put[:, :, ::2] += 1
         spread = x.scatter(1, rows.view(1, 2, 1), x), x.scatter_add(2, n.abs()[None], x)
-        return tuple(x.topk(2)), tuple(x.sort(1)), put, spread, x.prod(1), x.atan()
+        return tuple(x.topk(2)), tuple(x.sort(1)), put, spread, x.prod(1), x.cumprod(2), x.atan()
 
     check(Function(forward), draw(2, torch.float32))
+
+
+def test_the_ops_that_attention_is_dispatched_to():
+    def forward(q, bias):
+        return (
+            torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(q, q, q, 0.0, True, scale=0.3)[0],
+            torch.ops.aten._scaled_dot_product_efficient_attention(q, q, q, bias, False, 0.0, False, scale=0.3)[0],
+        )
+
+    q, bias, attend = torch.randn(2, 2, 8, 8), torch.randn(2, 2, 8, 8), F.scaled_dot_product_attention
+    got = fusible.compile(Function(forward), (q, bias), device="cpu")(q, bias)
+    assert_same(got, (attend(q, q, q, is_causal=True, scale=0.3), attend(q, q, q, bias, scale=0.3)))

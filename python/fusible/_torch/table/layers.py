@@ -60,7 +60,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    *batch, heads = [1] * (4 - w.result.dim()) + list(w.result.shape[:-2])
+    *batch, heads = [1] * (4 - w.first_result.dim()) + list(w.first_result.shape[:-2])
 
     def with_four_axes(x: Value, shape: Sequence[Size]) -> Value:
         x = w("Expand", x, [*batch, *shape])
@@ -73,6 +73,20 @@ def _attention(
     if mask:
         operands.append(with_four_axes(mask, [heads, query.shape[-2], key.shape[-2]]))
     return w.reshape(w("Attention", *operands, is_causal=is_causal, scale=None if scale is None else 1.0 * scale))
+
+
+@lowers("_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu")
+def _flash_attention(
+    w: Writer, q: Value, k: Value, v: Value, dropout: float = 0, is_causal: bool = False, *_: Any, **options: Any
+) -> list[Value]:
+    return [_attention(w, q, k, v, options.get("attn_mask"), dropout, is_causal, options.get("scale"), True)]
+
+
+@lowers("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
+def _attention_with_bias(
+    w: Writer, q: Value, k: Value, v: Value, bias: Value | None, _: bool, *settings: Any, scale: float | None = None
+) -> list[Value]:
+    return _flash_attention(w, q, k, v, *settings, attn_mask=bias, scale=scale)
 
 
 def _gain(w: Writer, weight: Value | None, dtype: torch.dtype) -> Value:
