@@ -80,6 +80,12 @@ def test_earlier_outputs_stay_and_weights_are_a_snapshot(device):
     assert_same([first, engine(x)], [right, right])
 
 
+def test_an_input_that_needs_gradients_gets_a_warning(flexible):
+    _, engine, x, pair = flexible
+    with torch.enable_grad(), pytest.warns(UserWarning, match="none flow through an engine"):
+        assert not engine(x.clone().requires_grad_(), pair, scale=2.0).logits.requires_grad
+
+
 def test_a_tensor_that_the_example_passes_twice_stays_two_inputs(check):
     x, y = torch.randn(2, 3)
     check(Function(lambda a, b: a - 2 * b), (x, x), (x, y))

@@ -62,3 +62,20 @@ def test_a_refused_refit_changes_nothing(saved, device, weights, message):
     with pytest.raises(fusible.Error, match=message):
         engine.refit({"norm.bias": torch.ones(16), **weights})
     assert torch.equal(engine(ids), before)
+
+
+@pytest.mark.gpu
+def test_a_refit_compiles_only_what_rested_on_old_values(tmp_path, monkeypatch):
+    def cached():
+        return {path for path in tmp_path.rglob("*") if path.is_file()}
+
+    monkeypatch.setenv("FUSIBLE_CACHE_DIR", str(tmp_path))
+    module, x = on("cuda", (nn.Sequential(nn.Linear(64, 512), nn.Linear(512, 512)).half(), torch.randn(8, 64).half()))
+    engine, before = fusible.compile(module, x), cached()
+    module[0].weight.normal_()
+    engine.refit(module.state_dict())
+    assert cached() == before
+    module[1].bias.zero_()
+    engine.refit(module.state_dict())
+    assert cached() > before
+    assert_same(engine(x), module(x))
