@@ -74,7 +74,7 @@ __forceinline__ bool join_splits(const Arguments& a, Softmax& softmax, Results& 
     for (int j = 0; j < kValueTiles; ++j) own[128 * j] = {results[j][0], results[j][1], results[j][2], results[j][3]};
   }
   sync_cluster();
-#pragma unroll
+#pragma unroll 2
   for (int rank = 1; rank < kSplits; ++rank) {
     if (!is_first || !has_queries) break;
     const float4* other;
