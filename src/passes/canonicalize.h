@@ -7,6 +7,7 @@ namespace fusible {
 
 std::span<const Rule> layout_rules();
 std::span<const Rule> map_rules();
+std::span<const Rule> rotary_rules();
 std::span<const Rule> position_rules();
 std::span<const Rule> sink_rules();
 std::span<const Rule> product_rules();
@@ -15,8 +16,8 @@ std::span<const Rule> attention_rules();
 /// Runs all rules to a fixed point. `keeps_roundings` keeps every cast that can change a value.
 inline Graph canonicalize(const Graph& graph, RemovalLog& log, bool keeps_roundings = false) {
   std::vector<Rule> rules;
-  for (const auto table :
-       {layout_rules(), map_rules(), position_rules(), sink_rules(), attention_rules(), product_rules()}) {
+  for (const auto table : {layout_rules(), map_rules(), rotary_rules(), position_rules(), sink_rules(),
+                           attention_rules(), product_rules()}) {
     rules.insert(rules.end(), table.begin(), table.end());
   }
   return Rewriter::run(graph, rules, log, keeps_roundings);

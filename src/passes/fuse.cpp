@@ -131,7 +131,8 @@ class Fuser {
     accesses_[value.node] = {placement_.places.at(value)};
     const std::vector<Access> parts = split_concat(graph_, node, access_of(value));
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      copy(access_of(node.inputs[i]), parts[i], node, "this part of the concatenation is also stored elsewhere");
+      copy(access_of(node.inputs[i]), parts[i], node,
+           "this part of the concatenation is not one step's own result, or is also stored elsewhere");
     }
   }
 

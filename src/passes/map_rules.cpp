@@ -104,62 +104,9 @@ std::optional<Value> drop_round_trip(Rewriter& rw, Value root) {
   return chain.apply(rw, rw.input(chain.base));
 }
 
-// A part of a concatenation that is a slice, or its negation, through any reshapes.
-struct SignedSlice {
-  Value slice;
-  double sign = 1;
-};
-
-std::optional<SignedSlice> as_signed_slice(const Rewriter& rw, Value part) {
-  const auto negates = [&](Value value) { return is_unary(rw.graph().producer(value), Opcode::kNegate); };
-  SignedSlice found{part};
-  for (; rw.op<ops::Reshape>(found.slice) != nullptr || negates(found.slice); found.slice = rw.input(found.slice)) {
-    if (negates(found.slice)) found.sign = -found.sign;
-  }
-  const auto* slice = rw.op<ops::Slice>(found.slice);
-  return slice != nullptr && slice->step == 1 && rw.type(found.slice) == rw.type(part) ? std::optional(found)
-                                                                                       : std::nullopt;
-}
-
-// concat(-upper half of x, lower half of x) -> x with its halves swapped, which is a view, times signs. This is the
-// core of a rotary embedding. Exact.
-std::optional<Value> swap_halves(Rewriter& rw, Value root) {
-  const auto* concat = rw.op<ops::Concat>(root);
-  if (concat == nullptr || rw.graph().producer(root).inputs.size() != 2 || !is_float(rw.type(root).dtype))
-    return std::nullopt;
-  const auto upper = as_signed_slice(rw, rw.input(root, 0));
-  const auto lower = as_signed_slice(rw, rw.input(root, 1));
-  if (!upper || !lower || rw.input(upper->slice) != rw.input(lower->slice)) return std::nullopt;
-  const Value x = rw.input(upper->slice);
-  const ops::Slice& high = *rw.op<ops::Slice>(upper->slice);
-  const ops::Slice& low = *rw.op<ops::Slice>(lower->slice);
-  const int64_t axis = concat->axis;
-  const TensorType type = rw.type(root);
-  if (high.axis != axis || low.axis != axis || low.start != 0 || high.start != low.size || high.size != low.size ||
-      rw.type(x) != type || type.rank() == kMaxRank) {
-    return std::nullopt;
-  }
-  Dims halves = type.shape;
-  halves[axis] = low.size;
-  halves.insert(halves.begin() + axis, 2);
-  Shape pair(halves.size(), 1);
-  pair[axis] = 2;
-  const Tensor signs = Tensor::allocate(type.dtype, pair);
-  write_element(signs, 0, upper->sign);
-  write_element(signs, 1, lower->sign);
-  const ops::Reshape back{type.shape};
-  const Value swapped = rw.add(back, {rw.add(ops::Slice{axis, 1, 2, -1}, {rw.add(ops::Reshape{halves}, {x})})});
-  const Value factors = rw.add(back, {rw.add(ops::Expand{halves}, {rw.add(ops::Constant{"", signs}, {})})});
-  Program times;
-  times.add_output(times.apply(Opcode::kMultiply, {times.input(0, type.dtype), times.input(1, type.dtype)}));
-  rw.absorb(rw.input(root, 0));
-  return rw.add(ops::Map{times.pruned()}, {swapped, factors});
-}
-
 constexpr std::array kRules{
     Rule{"reduces rows of one element", drop_unit_rows},
     Rule{"undoes the cast before it", drop_round_trip},
-    Rule{"swaps two halves, which strides can do", swap_halves},
     Rule{"changes no value", drop_identity},
     Rule{"added a tensor of zeros", drop_neutral<Opcode::kAdd, Opcode::kSubtract, 0>},
     Rule{"multiplied by a tensor of ones", drop_neutral<Opcode::kMultiply, Opcode::kDivide, 1>},

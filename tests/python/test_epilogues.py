@@ -22,6 +22,20 @@ def rotate_halves(x, cos, sin):
     return x * cos + torch.cat([-second, first], -1) * sin
 
 
+def rotate_every_second(x, cos, sin):
+    return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
+
+
+def turn_pairs(x, cos, sin):
+    even, odd = x.unflatten(-1, (-1, 2)).unbind(-1)
+    return torch.stack([even * cos - odd * sin, even * sin + cos * odd], -1).flatten(-2)
+
+
+def turn_halves(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
 class Attention(nn.Module):
     def __init__(self, size, rotate, norm, is_packed):
         super().__init__()
@@ -95,6 +109,13 @@ def test_head_norms_and_rotary_need_no_step(steps_of, size, rotate, norm, is_pac
     assert [step["kind"] for step in steps] == ["gemm", "attention"]
 
 
+@pytest.mark.parametrize(("rotate", "columns"), [(rotate_every_second, 64), (turn_pairs, 32), (turn_halves, 32)])
+def test_other_spellings_of_rotary_need_no_step(steps_of, rotate, columns):
+    angles = torch.arange(TOKENS * columns).view(TOKENS, columns) * 0.37
+    steps = steps_of(Attention(64, rotate, RootMeanSquare, is_packed=False), angles.cos(), angles.sin())
+    assert [step["kind"] for step in steps] == ["gemm", "attention"]
+
+
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("is_packed", [False, True])
 @pytest.mark.parametrize(("dtype", "kinds"), [(torch.float16, ["gemm"]), (torch.float32, ["reduce", "gemm"])])
@@ -116,3 +137,28 @@ def test_a_norm_joins_its_product(steps_of, width, target):
 def test_a_norm_that_cannot_join_says_why(steps_of, width, target, limit):
     _, norm = steps_of(Norm(width), target=target)
     assert any("not fused" in note and str(limit) in note for note in norm["notes"])
+
+
+class PartOfNorm(Norm):
+    def forward(self, x):
+        return super().forward(x)[..., :128].tanh()
+
+
+def test_blocks_that_share_a_row_all_run_one_program(steps_of):
+    assert [step["kind"] for step in steps_of(PartOfNorm(256))] == ["gemm", "pointwise"]
+
+
+class WeighedRotary(nn.Module):
+    """Its partners are read before a reduction that does not need them."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(WIDTH, 64)
+
+    def forward(self, x, cos, sin):
+        return rotate_halves(self.layer(x), cos, sin) * x[..., :64].softmax(-1)
+
+
+def test_a_partner_before_a_reduction(steps_of):
+    angles = torch.arange(TOKENS * 64).view(TOKENS, 64) * 0.37
+    assert [step["kind"] for step in steps_of(WeighedRotary(), angles.cos(), angles.sin())] == ["gemm"]

@@ -25,10 +25,9 @@ struct Shaping {
   }
 
   int64_t blocks_at_once(const Target& target) const {
-    constexpr int64_t kReservedBytes = 1024;
-    const int64_t by_registers = 512 / registers * 4 / warps;
-    return std::clamp<int64_t>(
-        std::min(by_registers, (target.shared_bytes + kReservedBytes) / (shared_bytes + kReservedBytes)), 1, 16);
+    int blocks = static_cast<int>(std::clamp<int64_t>(512 / registers * 4 / warps, 1, 16));
+    while (blocks > 1 && shared_bytes > shared_bytes_of_each(target, blocks)) --blocks;
+    return blocks;
   }
   int queries() const { return 16 * row_tiles * warps; }
   Dim blocks() const { return sizes.heads * ceil_div(sizes.queries, queries()); }

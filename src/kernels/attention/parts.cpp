@@ -54,6 +54,11 @@ double AttentionSizes::key_tiles(const Problem& problem, int tile_keys) const {
   return std::ceil(problem.at(keys) / tile_keys) * (is_causal ? 0.6 : 1);
 }
 
+int shared_bytes_of_each(const Target& target, int blocks) {
+  constexpr int kReservedBytes = 1024;
+  return (target.shared_bytes + kReservedBytes) / blocks - kReservedBytes;
+}
+
 std::optional<double> find_score_scale(const Program& score) {
   const std::vector<Instruction>& code = score.instructions();
   const Instruction& last = code[score.outputs()[0]];

@@ -18,6 +18,9 @@ struct AttentionSizes {
   double key_tiles(const Problem& problem, int tile_keys) const;
 };
 
+/// For each of the blocks that share a multiprocessor.
+int shared_bytes_of_each(const Target& target, int blocks);
+
 /// The factor of a score program that only multiplies by a positive one.
 std::optional<double> find_score_scale(const Program& score);
 

@@ -17,11 +17,6 @@ namespace {
 constexpr std::size_t kHeadAxes = 3;
 constexpr int kBarrierBytes = 256;
 
-int shared_bytes_of_each(const Target& target, int blocks) {
-  constexpr int kReservedBytes = 1024;
-  return (target.shared_bytes + kReservedBytes) / blocks - kReservedBytes;
-}
-
 // A factor of an operand's batch and heads, and how many heads one step along it spans.
 struct HeadFactor {
   Factor factor;

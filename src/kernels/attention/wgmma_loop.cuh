@@ -63,7 +63,7 @@ __forceinline__ void produce(const Arguments& a, const TensorMaps& maps) {
 
 // The first block of the cluster adds the others' results to its own, in order, and gets true. They leave those where
 // their stages were.
-__forceinline__ bool join_splits(const Arguments& a, Softmax& softmax, Results& results) {
+__forceinline__ bool join_key_shares(const Arguments& a, Softmax& softmax, Results& results) {
   static_assert(kSplits == 1 || (kGroups == 1 && (kValueTiles + 1) * 128 * sizeof(float4) <= kBarriersAt));
   float4* const own = reinterpret_cast<float4*>(shared_memory) + threadIdx.x;
   const bool is_first = blockIdx.x % kSplits == 0, has_queries = softmax.query(0) < int(query_count(a));
@@ -155,7 +155,7 @@ struct Consumer {
       for (; done < block_end; done += kKeys)
         stages.take().release(), stages.take().release(), wait_for_turn(), pass_turn();
     }
-    if (kSplits == 1 || join_splits(a, softmax, results)) softmax.finish(a, head, results);
+    if (kSplits == 1 || join_key_shares(a, softmax, results)) softmax.finish(a, head, results);
   }
 };
 

@@ -78,9 +78,12 @@ int find_waist(const Region& region, const Program& program) {
   for (const int output : program.outputs()) {
     if (last_use.contains(output)) last_use[output] = static_cast<int>(code.size());
   }
+  // `prepare` has no partners yet.
+  const Instruction* partner = program.find(Opcode::kPartner);
+  const int end = partner != nullptr ? std::min(first_reduction, partner->operands[0] + 1) : first_reduction;
   int waist = -1;
   for (int reach = 0; const auto& [value, use] : last_use) {
-    if (value < first_reduction && reach <= value && code[value].dtype == DType::kF32) waist = value;
+    if (value < end && reach <= value && code[value].dtype == DType::kF32) waist = value;
     reach = std::max(reach, use);
   }
   return waist;

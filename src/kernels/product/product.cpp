@@ -28,13 +28,20 @@ class GeneratedProduct final : public Family {
   }
 
   std::optional<std::string> refusal(const Region& region, const Target& target) const override {
+    if (uses_wgmma_ && !target.has_wgmma()) {
+      // What keeps it from the target's own family says more.
+      const auto reason = families::mma_product().refusal(region, target);
+      return reason ? reason : wgmma_refusal(target, Operand::kFp16);
+    }
     const Strips strips(region);
     const Operand operand = region.as<anchor::Product>()->operand;
     if (auto reason = strips.refusal()) return reason;
     if (operand == Operand::kFp8 && !target.has_fp8()) return "FP8 needs sm_89";
     if (tiles_for(region, strips).empty()) {
-      return fmt::format("no tile has all the columns that depend on each other; a whole row may have {}",
-                         target.has_wgmma() ? 8 * kWidestTile : kWidestTile);
+      const int64_t longest = int64_t{target.has_wgmma() ? kMostRowBlocks : 1} * kWidestTile;
+      if (region.row_length > longest)
+        return fmt::format("a row may have {} columns, and these have {}", longest, region.row_length);
+      return "no tile divides its ranges of columns, and has all the columns that depend on each other";
     }
     if (!uses_wgmma_) return std::nullopt;
     if (std::ranges::any_of(region.operands, may_repeat_rows)) return "the copy engine cannot repeat a row";

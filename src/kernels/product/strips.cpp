@@ -14,9 +14,6 @@
 namespace fusible {
 namespace {
 
-// Of the portable size.
-constexpr int kLargestCluster = 8;
-
 int64_t partner_distance(const Program& program) {
   const Instruction* partner = program.find(Opcode::kPartner);
   return partner != nullptr ? std::get<int64_t>(partner->literal) : 0;
@@ -113,7 +110,9 @@ bool Strips::suit(const MainLoop& loop) const {
   const bool has_float_totals = std::ranges::all_of(region_.program.instructions(), [](const Instruction& instruction) {
     return !is_row_reduction(instruction.opcode) || instruction.dtype == DType::kF32;
   });
-  return width >= length || (loop.uses_wgmma && loop.row_blocks <= kLargestCluster && has_float_totals);
+  // The blocks of a row wait for each other's totals, so all must run one program.
+  return width >= length ||
+         (loop.uses_wgmma && ranges_.size() == 1 && loop.row_blocks <= kMostRowBlocks && has_float_totals);
 }
 
 double Strips::count_instructions() const {

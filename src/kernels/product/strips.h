@@ -5,6 +5,9 @@
 
 namespace fusible {
 
+/// The most blocks that share a row: a cluster of the portable size.
+constexpr int kMostRowBlocks = 8;
+
 class Strips {
  public:
   explicit Strips(const Region& region);
