@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+import convolutional
 import encoders
 import flux
-from problems import PATCH, VOCABULARY, Encoder, Flux, Mlp, Problem, Recurrent
+from problems import PATCH, VOCABULARY, Convolutional, Encoder, Flux, Mlp, Problem, Recurrent
 
 Inputs = dict[str, Tensor]
 """By their names in the ONNX file, in the module's order. The first axis of each is the batch, but for tables."""
@@ -36,6 +37,8 @@ def _make_module(problem: Problem) -> nn.Module:
     match problem:
         case Recurrent():
             return RecurrentLayers(problem)
+        case Convolutional():
+            return convolutional.ARCHITECTURES[problem.architecture][0]()
         case Mlp(width=width):
             return nn.Sequential(nn.Linear(width, 4 * width), nn.Linear(4 * width, width))
         case Flux():
@@ -52,6 +55,8 @@ def _draw_inputs(problem: Problem) -> Inputs:
     match problem:
         case Recurrent():
             return {"input": torch.randn(problem.batch, problem.steps, problem.inputs)}
+        case Convolutional():
+            return {"input": torch.randn(problem.batch, *convolutional.ARCHITECTURES[problem.architecture][1])}
         case Mlp():
             return {"input": torch.randn(problem.batch, problem.width)}
         case Flux():
@@ -95,7 +100,7 @@ class Network:
 
     def converted(self, dtype: torch.dtype) -> "Network":
         module = copy.deepcopy(self.module).to(dtype)
-        if isinstance(module, RecurrentLayers):
+        if isinstance(module, RecurrentLayers | convolutional.PyanNet):
             module.rnn.flatten_parameters()  # cuDNN wants the weights in one block.
         return Network(module, _floats_to(dtype, self.inputs))
 

@@ -104,7 +104,17 @@ class Flux:
         return f"flux-{self.spelling}-{self.precision}-w{self.width}-h{self.heads}-t{self.text}-i{self.image}"
 
 
-Problem = Recurrent | Encoder | Mlp | Flux
+@dataclass(frozen=True)
+class Convolutional:
+    architecture: str
+    batch: int
+    dtype: str = "f32"
+
+    def __str__(self) -> str:
+        return f"{self.architecture}-b{self.batch}-{self.dtype}"
+
+
+Problem = Convolutional | Recurrent | Encoder | Mlp | Flux
 
 
 @dataclass(frozen=True)
@@ -145,13 +155,19 @@ TRANSFORMERS = [
     Workload("vit-b1", Encoder("vit", 768, heads=12, layers=12, batch=1, tokens=197), must=1.4),
     Workload("mlp", Mlp(1024, batch=32768, dtype="bf16"), must=0.98),
 ]
+CONVOLUTIONAL = [
+    Workload("pyannet", Convolutional("pyannet", batch=32), must=3),
+    Workload("resnet50-b1", Convolutional("resnet50", batch=1)),
+    Workload("resnet50-b32", Convolutional("resnet50", batch=32)),
+    Workload("whisper-encoder", Convolutional("whisper-encoder", batch=1)),
+]
 FLUX = [
     Workload("flux-pair", Flux("sdpa"), must=1.1),
     Workload("flux-pair-decomposed", Flux("decomposed"), must=1.1),
     Workload("flux-pair-fp8", Flux("sdpa", precision="fp8"), must=1.4),
 ]
-WORKLOADS = RECURRENT + TRANSFORMERS + FLUX
-KINDS = {"recurrent": RECURRENT, "transformers": TRANSFORMERS, "flux": FLUX}
+WORKLOADS = RECURRENT + TRANSFORMERS + FLUX + CONVOLUTIONAL
+KINDS = {"recurrent": RECURRENT, "transformers": TRANSFORMERS, "flux": FLUX, "convolutional": CONVOLUTIONAL}
 
 
 def _parse_problem(name: str) -> Problem:
@@ -167,6 +183,8 @@ def _parse_problem(name: str) -> Problem:
     if match := re.fullmatch(rf"flux-(sdpa|decomposed|addmm)-(auto|fp8)-w{n}-h{n}-t{n}-i{n}", name):
         width, heads, text, image = map(int, match.groups()[2:])
         return Flux(match[1], match[2], width, heads, text, image)
+    if match := re.fullmatch(rf"(pyannet|resnet50|whisper-encoder)-b{n}-(f16|bf16|f32)", name):
+        return Convolutional(match[1], int(match[2]), match[3])
     raise ValueError(f"'{name}' is not a kind, a workload or a problem")
 
 

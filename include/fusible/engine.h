@@ -81,6 +81,9 @@ class FUSIBLE_API Engine {
   /// The card's or processor's name.
   std::string device_name() const;
 
+  /// False for a model whose outputs have shapes that depend on data. Only `run` can run it.
+  bool knows_output_shapes() const;
+
   /// A shape for each input, in order: the given one, else the usual one. Other dynamic sizes are 1.
   std::vector<Shape> complete_shapes(const NamedShapes& given = {}) const;
   /// What this engine really runs at `complete_shapes(shapes)`.
@@ -120,6 +123,9 @@ class FUSIBLE_API Context {
   /// The buffers are dense tensors on the engine's device, in the model's order. An input that shares memory with an
   /// output, as a state that is updated in place, is copied first. Outputs must not overlap each other.
   void enqueue(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream = nullptr);
+  /// Both in one, for tensors on the host or the device, and for outputs of any shapes. Those are on the device, and
+  /// only this stream may use them. In a model with control flow, all three wait wherever the host must decide.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, Stream stream = nullptr);
   /// Waits for the stream, and throws if a call since the last one met an index or a length out of range.
   void synchronize(Stream stream = nullptr);
 
@@ -139,6 +145,9 @@ FUSIBLE_API NamedTensors evaluate_reference(const std::filesystem::path& model, 
 
 /// Puts `inputs` in the model's order. Refuses a missing or unknown name and a wrong type.
 FUSIBLE_API std::vector<Tensor> order_inputs(std::span<const TensorInfo> expected, const NamedTensors& inputs);
+
+/// The ONNX ops that can be read, by family.
+FUSIBLE_API std::map<std::string, std::vector<std::string>> supported_onnx_ops();
 
 FUSIBLE_API std::string_view version();
 

@@ -8,6 +8,7 @@
 #include "fusible/inspect.h"
 #include "fusible/profile.h"
 #include "fusible/report.h"
+#include "fusible/stateful.h"
 #include "fusible/tensor.h"
 #include "fusible/timing.h"
 #include "fusible/verify.h"

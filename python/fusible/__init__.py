@@ -1,5 +1,6 @@
 """fusible compiles an ONNX file or a PyTorch module into an engine for an NVIDIA GPU, or for the CPU."""
 
+from fusible._context import Context
 from fusible._core import Error, __version__
 from fusible._engine import Engine, TensorInfo, compile, explain, load, reference
 from fusible._report import Comparison, Plan, Verification
@@ -7,6 +8,7 @@ from fusible._report_tools import compare, profile, verify
 
 __all__ = [
     "Comparison",
+    "Context",
     "Engine",
     "Error",
     "Plan",

@@ -88,12 +88,20 @@ def run_in_torch_stream(engine: _core.Engine, inputs: Mapping[str, Any]) -> tupl
     return engine.run_direct(tuple(tensors))
 
 
-def run_and_wait(engine: _core.Engine, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The outputs are of the kind of the first input on a GPU, else of the first that is not NumPy's, else NumPy's."""
+def borrow_all(inputs: Mapping[str, Any]) -> tuple[dict[str, Buffer], bool, Callable[[Buffer], Any]]:
+    """The inputs' buffers, whether the outputs should stay on the device, and what makes arrays of those.
+
+    The outputs are of the kind of the first input on a GPU, else of the first that is not NumPy's, else NumPy's.
+    """
     buffers = {name: borrow(name, value) for name, value in inputs.items()}
     on_gpu = [inputs[name] for name, buffer in buffers.items() if buffer.device != "cpu"]
     tensors = on_gpu or [value for value in inputs.values() if _is_framework_tensor(value)]
     from_dlpack = _importer_of(tensors[0]) if tensors else None
     if from_dlpack is None:
-        return tuple(to_numpy(output) for output in engine.run_and_wait(buffers, False))
-    return tuple(from_dlpack(output.to_dlpack()) for output in engine.run_and_wait(buffers, bool(on_gpu)))
+        return buffers, False, to_numpy
+    return buffers, bool(on_gpu), lambda output: from_dlpack(output.to_dlpack())
+
+
+def run_and_wait(engine: _core.Engine, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
+    buffers, keep_on_device, to_array = borrow_all(inputs)
+    return tuple(to_array(output) for output in engine.run_and_wait(buffers, keep_on_device))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fusible import _arrays, _core
 from fusible._arguments import Path, Shape, ShapeRanges, by_name, to_path, to_settings, to_shape
+from fusible._context import Context
 from fusible._core import Error
 from fusible._report import Plan
 
@@ -89,6 +90,13 @@ class Engine:
             raise Error(f"the model takes the inputs {list(self._input_names)}, but the call has {len(inputs)}")
         named = dict(zip(self._input_names, inputs))
         return _arrays.run_in_torch_stream(self._native, named) or _arrays.run_and_wait(self._native, named)
+
+    def context(self, state: Mapping[str, str] | None = None) -> Context:
+        """A stream of calls. Each output that `state` names stays on the device, and is that input of the next call."""
+        feeds = by_name(state, "state")
+        if not all(isinstance(name, str) for name in feeds.values()):
+            raise Error("state must map the names of outputs to the names of inputs")
+        return Context(self._native.context(feeds))
 
     def synchronize(self) -> None:
         """Waits for earlier calls, and raises `Error` if one met an index or a length out of range."""

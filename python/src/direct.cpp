@@ -34,7 +34,7 @@ void DirectCaller::Release::operator()(ManagedTensor* tensor) const {
 
 std::optional<DirectCaller::Arguments> DirectCaller::view_inputs(const nb::tuple& inputs) const {
   const std::vector<TensorInfo>& expected = engine_.inputs();
-  if (expected.empty() || inputs.size() != expected.size()) return std::nullopt;
+  if (expected.empty() || inputs.size() != expected.size() || !engine_.knows_output_shapes()) return std::nullopt;
   Arguments arguments{.api = find_exchange_api(inputs[0])};
   if (arguments.api == nullptr || arguments.api->view == nullptr) return std::nullopt;
   for (std::size_t i = 0; i < expected.size(); ++i) {

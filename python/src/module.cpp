@@ -133,6 +133,16 @@ void bind_buffer(nb::module_& module) {
       .def_prop_ro("device", [](const Tensor& self) { return name_of(self.device); });
 }
 
+void bind_context(nb::module_& module) {
+  const auto run = [](StatefulContext& self, NamedTensors inputs, const NamedTensors& out, bool keep_on_device) {
+    return self.run(std::move(inputs), out, keep_on_device ? Engine::Results::kOnDevice : Engine::Results::kOnHost);
+  };
+  nb::class_<StatefulContext>(module, "Context")
+      .def("run", run, nb::call_guard<nb::gil_scoped_release>())
+      .def("reset", &StatefulContext::reset)
+      .def("state", &StatefulContext::state);
+}
+
 void bind_engine(nb::module_& module) {
   using Self = PythonEngine;
   nb::class_<Self>(module, "Engine")
@@ -150,6 +160,10 @@ void bind_engine(nb::module_& module) {
       .def("run_and_wait",
            [](Self& self, const NamedTensors& inputs, bool keep_on_device) {
              return without_gil(*self.warnings, [&] { return run_and_wait(self.engine, inputs, keep_on_device); });
+           })
+      .def("context",
+           [](const Self& self, std::map<std::string, std::string> feeds) {
+             return StatefulContext(self.engine, std::move(feeds));
            })
       .def("refit",
            [](const Self& self, const NamedTensors& weights) {
@@ -188,7 +202,9 @@ void bind(nb::module_& module) {
       .def(nb::init<std::string, const std::optional<std::string>&, const std::optional<std::string>&, const Ranges&>(),
            nb::arg("device"), nb::arg("target").none(), nb::arg("precision").none(), nb::arg("shapes"));
   bind_reports(module);
+  bind_context(module);
   bind_engine(module);
+  module.def("supported_onnx_ops", supported_onnx_ops);
   module.def("explain", [](const Source& model, const Settings& settings) {
     const Options& options = settings.options;
     return without_gil(*settings.warnings, [&] { return explain(read(model, options), options); });

@@ -14,6 +14,7 @@
 #include "passes/packed_weights.h"
 #include "passes/precision.h"
 #include "passes/quantization.h"
+#include "passes/recurrences.h"
 
 namespace fusible {
 
@@ -32,8 +33,9 @@ std::vector<bool> LoweredModel::buffers_in_calls() const {
 LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu, NativeFp4 fp4,
                    const std::string& fp4_note) {
   RemovalLog log;
+  const std::optional<Graph> rolled_up = roll_up_cells(graph, log);
   const bool keeps_roundings = precision == Precision::kStrict;
-  const Graph plain = lower_quantization(graph, log,
+  const Graph plain = lower_quantization(rolled_up ? *rolled_up : graph, log,
                                          {.keeps_roundings = keeps_roundings,
                                           .frees_probabilities = precision >= Precision::kFast,
                                           .has_fp8 = !target.is_gpu() || target.has_fp8(),

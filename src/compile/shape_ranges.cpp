@@ -59,7 +59,8 @@ bool SizeRange::contains(const Sizes& sizes) const {
 
 SizeRange solve_range(const Graph& graph, const std::map<std::string, ShapeRange>& shapes) {
   const Sizes ones(graph.symbols.size(), 1);
-  if (shapes.empty()) return {ones, ones, ones, ones.empty()};
+  const auto is_fixed = [&](const NamedValue& input) { return is_static(graph.type(input.value).shape); };
+  if (shapes.empty()) return {ones, ones, ones, std::ranges::all_of(graph.inputs, is_fixed)};
   const auto solve = [&](Shape ShapeRange::* which) {
     NamedShapes given;
     for (const auto& [name, range] : shapes) given[name] = range.*which;

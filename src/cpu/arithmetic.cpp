@@ -114,6 +114,8 @@ Loop find_float32_kernel(Opcode opcode) {
     case kLerp: return kernels().lerp;
     case kExp: return kernels().exp;
     case kErf: return kernels().erf;
+    case kSin: return kernels().sin;
+    case kCos: return kernels().cos;
     case kTanh: return kernels().tanh;
     case kSigmoid: return kernels().sigmoid;
     default: return nullptr;

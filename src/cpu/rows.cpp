@@ -1,6 +1,8 @@
 // Regions with a row program. A block of rows is passed over once for each round of reductions, and once more for the
 // stores, so a row of any length needs no memory of its own. What is the same along a row is computed once.
 #include <limits>
+#include <numeric>
+#include <utility>
 
 #include "base/elements.h"
 #include "cpu/gather.h"
@@ -12,6 +14,8 @@ namespace {
 
 // A block's loads stay in the first-level cache from one pass to the next.
 constexpr int64_t kBlockElements = 8 * kTile;
+// Enough for whole cache lines, and few enough to share one image among threads.
+constexpr int64_t kMostRowsAcross = 64;
 
 // Folds `count` elements into *total, which it first sets to the result for an empty row if `starts`.
 using Fold = void (*)(const void* elements, int64_t count, void* total, bool starts);
@@ -118,9 +122,62 @@ struct Prepared {
   double cycles = 0;
 };
 
-// Where an access's elements lie, and the first of each row.
+// Where an access's elements lie, the first of each row, and those of one row.
 struct Lines {
-  Line elements, rows;
+  Lines(const Access& access, const Sizes& sizes)
+      : elements(access.view.axes, sizes), rows(access.view.axes[0], sizes), columns(access.view.axes[1], sizes) {}
+
+  // A block of neighbouring rows, column by column, from its first element.
+  Line across(int64_t count) const {
+    std::vector<Line::Run> factors = columns.factors();
+    factors.push_back({count, rows.inner_stride()});
+    return Line(factors);
+  }
+
+  Line elements, rows, columns;
+};
+
+// Folds rows that lie side by side, as the channels of an image do. Each lane of a tile has a total of its own.
+class LaneTotals {
+ public:
+  explicit LaneTotals(const Instruction& reduction)
+      : join_(find_loop(reduction.opcode == Opcode::kRowSum ? Opcode::kAdd : Opcode::kMax, reduction.dtype)),
+        fold_(find_fold(reduction)),
+        room_(Tensor::allocate(reduction.dtype, {2, kTile})) {}
+
+  // No tile is longer than the first.
+  void add(Pointer tile, int64_t count) {
+    if (tiles_++ == 0) {
+      lanes_ = count;
+      std::copy_n(static_cast<char*>(tile.address), count * size_of(tile.dtype), static_cast<char*>(half(0).address));
+      return;
+    }
+    const Pointer old = half(tiles_ % 2);
+    const Pointer next = half(1 - tiles_ % 2);
+    join_(std::array<const void*, 2>{old.address, tile.address}.data(), next.address, count);
+    std::copy_n(static_cast<char*>((old + count).address), (lanes_ - count) * size_of(tile.dtype),
+                static_cast<char*>((next + count).address));
+  }
+
+  // Lanes that are added to for long would lose a sum's last digits.
+  bool is_full() const { return tiles_ == 64; }
+
+  void flush(Pointer totals, int64_t rows, bool starts) {
+    const Line of_row(std::array{Line::Run{lanes_ / rows, rows}});
+    for (int64_t row = 0; tiles_ > 0 && row < rows; ++row) {
+      read(half(1 - tiles_ % 2) + row, of_row, 0, of_row.size(), half(tiles_ % 2));
+      fold_(half(tiles_ % 2).address, of_row.size(), (totals + row).address, starts);
+    }
+    tiles_ = 0;
+  }
+
+ private:
+  Pointer half(int64_t which) const { return Pointer{room_.data, room_.dtype} + which * kTile; }
+
+  Loop join_;
+  Fold fold_;
+  Tensor room_;
+  int64_t tiles_ = 0, lanes_ = 0;
 };
 
 class RowsLaunch final : public HostLaunch {
@@ -129,21 +186,28 @@ class RowsLaunch final : public HostLaunch {
       : prepared_(std::move(prepared)),
         rows_(region().domain[0].evaluate(sizes)),
         columns_(region().domain[1].evaluate(sizes)) {
-    for (const Access& load : region().loads) loads_.push_back({{load.view.axes, sizes}, {load.view.axes[0], sizes}});
-    for (const Access& store : region().stores)
-      stores_.push_back({{store.view.axes, sizes}, {store.view.axes[0], sizes}});
+    for (const Access& load : region().loads) loads_.emplace_back(load, sizes);
+    for (const Access& store : region().stores) stores_.emplace_back(store, sizes);
     if (region().as<anchor::Gather>() != nullptr) gather_.emplace(region(), sizes);
+    if (!gather_ && rows_ > 0 && columns_ > 0) neighbours_ = count_neighbours();
   }
 
   Outcome run(const Addresses& addresses) override {
     const Memory memory(region(), addresses);
-    const int64_t block_rows = std::clamp<int64_t>(kBlockElements / std::max<int64_t>(columns_, 1), 1, kTile);
+    // Blocks are parts of groups of rows.
+    const int64_t group = neighbours_ > 0 ? neighbours_ : std::max<int64_t>(rows_, 1);
+    const int64_t block_rows = neighbours_ > 0
+                                   ? round_up(ceil_div(group, ceil_div(group, kMostRowsAcross)), 4)
+                                   : std::clamp<int64_t>(kBlockElements / std::max<int64_t>(columns_, 1), 1, kTile);
+    const int64_t blocks = ceil_div(group, block_rows);
     const int threads = threads_for(static_cast<double>(rows_ * columns_) * prepared_->cycles);
     outcome_ = Outcome::kDone;
-    share_tasks(ceil_div(rows_, block_rows), threads, [&](Tasks& tasks) {
+    share_tasks(rows_ / group * blocks, threads, [&](Tasks& tasks) {
       Worker worker(*this, memory, block_rows);
-      while (const auto task = tasks.next())
-        worker.run(*task * block_rows, std::min(block_rows, rows_ - *task * block_rows));
+      while (const auto task = tasks.next()) {
+        const int64_t first = *task % blocks * block_rows;
+        worker.run(*task / blocks * group + first, std::min(block_rows, group - first));
+      }
     });
     return outcome_;
   }
@@ -166,6 +230,7 @@ class RowsLaunch final : public HostLaunch {
 
     void run(int64_t first_row, int64_t rows) {
       first_row_ = first_row;
+      if (is_across() && std::exchange(rows_across_, rows) != rows) lay_out_across();
       for (std::size_t number = 0; const Pass& pass : prepared_.passes) {
         auto& [per_row, per_element] = interpreters_[number++];
         per_row.run(rows, [&](int value, Pointer room) {
@@ -175,19 +240,33 @@ class RowsLaunch final : public HostLaunch {
         });
         for (std::size_t i = 0; const int value : pass.row_values) row_values_[value] = per_row.output(i++);
         if (pass.reductions.empty()) return store(per_element, rows);
-        reduce(pass, per_element, rows);
+        is_across() ? reduce_across(pass, per_element) : reduce(pass, per_element, rows);
       }
     }
 
    private:
+    bool is_across() const { return launch_.neighbours_ > 0; }
+
+    void lay_out_across() {
+      loads_across_.clear();
+      stores_across_.clear();
+      for (const Lines& load : launch_.loads_) loads_across_.push_back(load.across(rows_across_));
+      for (const Lines& store : launch_.stores_) stores_across_.push_back(store.across(rows_across_));
+      repeated_across_ = Line(std::array{Line::Run{launch_.columns_, 0}, Line::Run{rows_across_, 1}});
+    }
+
     // Computes the elements from number `first` of the block on.
     void compute(Interpreter& interpreter, int64_t first, int64_t count) {
       const int64_t columns = launch_.columns_;
       interpreter.run(count, [&](int value, Pointer room) {
         const int64_t in_domain = first_row_ * columns + first;
         if (prepared_.is_row_value[value]) {
-          read(row_values_[value], launch_.repeated_, first, count, room);
+          read(row_values_[value], is_across() ? repeated_across_ : launch_.repeated_, first, count, room);
         } else if (const int load = code_[value].input_index() - launch_.region().first_load_input(); load >= 0) {
+          if (is_across()) {
+            const Pointer start = memory_.load(load) + launch_.loads_[load].rows.offset_of(first_row_);
+            return read_or_borrow(start, loads_across_[load], first, count, room);
+          }
           return read_or_borrow(memory_.load(load), launch_.loads_[load].elements, in_domain, count, room);
         } else if (launch_.gather_->read(memory_, in_domain, count, room) != Outcome::kDone) {
           launch_.outcome_ = Outcome::kClampedAnIndex;
@@ -216,6 +295,24 @@ class RowsLaunch final : public HostLaunch {
       }
     }
 
+    void reduce_across(const Pass& pass, Interpreter& interpreter) {
+      const int64_t total = rows_across_ * launch_.columns_;
+      const int64_t step = kTile / rows_across_ * rows_across_;
+      std::vector<LaneTotals> lanes;
+      for (const int reduction : pass.reductions) lanes.emplace_back(code_[reduction]);
+      bool starts = true;
+      for (int64_t first = 0; first < total; first += step) {
+        const int64_t count = std::min(step, total - first);
+        compute(interpreter, first, count);
+        for (std::size_t i = 0; i < lanes.size(); ++i) lanes[i].add(interpreter.output(i), count);
+        if (!lanes[0].is_full() && first + count < total) continue;
+        for (std::size_t i = 0; const int reduction : pass.reductions) {
+          lanes[i++].flush({totals_[reduction].data, code_[reduction].dtype}, rows_across_, starts);
+        }
+        starts = false;
+      }
+    }
+
     void store(Interpreter& interpreter, int64_t rows) {
       const Region& region = launch_.region();
       std::vector<std::size_t> whole;
@@ -231,8 +328,13 @@ class RowsLaunch final : public HostLaunch {
         const int64_t count = std::min(kTile, total - first);
         compute(interpreter, first, count);
         for (std::size_t output = 0; const std::size_t i : whole) {
-          write(memory_.store(i), launch_.stores_[i].elements, first_row_ * launch_.columns_ + first, count,
-                interpreter.output(output++));
+          const Lines& lines = launch_.stores_[i];
+          const Pointer result = interpreter.output(output++);
+          if (is_across()) {
+            write(memory_.store(i) + lines.rows.offset_of(first_row_), stores_across_[i], first, count, result);
+          } else {
+            write(memory_.store(i), lines.elements, first_row_ * launch_.columns_ + first, count, result);
+          }
         }
       }
     }
@@ -245,13 +347,32 @@ class RowsLaunch final : public HostLaunch {
     // By instruction, each with an element for each row of the block.
     std::vector<Tensor> totals_;
     std::vector<Pointer> row_values_;
-    int64_t first_row_ = 0;
+    int64_t first_row_ = 0, rows_across_ = 0;
+    std::vector<Line> loads_across_, stores_across_;
+    Line repeated_across_;
   };
+
+  // How many rows in turn are evenly spaced in every access, if the loads have them side by side. Else 0.
+  int64_t count_neighbours() const {
+    constexpr int64_t kFewest = 8;
+    const auto lies_across = [](const Lines& load) {
+      return load.rows.inner_stride() == 1 && load.columns.inner_stride() > 1;
+    };
+    const auto lies_along = [](const Lines& load) {
+      return load.rows.inner_stride() != 0 && load.columns.inner_stride() == 1;
+    };
+    if (std::ranges::none_of(loads_, lies_across) || std::ranges::any_of(loads_, lies_along)) return 0;
+    int64_t count = rows_;
+    for (const auto* accesses : {&loads_, &stores_}) {
+      for (const Lines& lines : *accesses) count = std::gcd(count, lines.rows.factors().back().size);
+    }
+    return count >= kFewest ? count : 0;
+  }
 
   const Region& region() const { return prepared_->region; }
 
   std::shared_ptr<const Prepared> prepared_;
-  int64_t rows_, columns_;
+  int64_t rows_, columns_, neighbours_ = 0;
   // Spreads a value for each row over the rows.
   Line repeated_{std::array{Line::Run{rows_, 1}, Line::Run{columns_, 0}}};
   std::vector<Lines> loads_, stores_;

@@ -27,6 +27,45 @@ Workbench take_workbench(const Engine& engine) {
   return bench;
 }
 
+NamedTensors run_in_place(const Engine& engine, Workbench& bench, std::span<const Tensor> arguments,
+                          Engine::Results results) {
+  Backend& backend = backend_of(engine);
+  const auto on_device = [&](const Tensor& tensor, GrowingBlock& room) {
+    return tensor.device == backend.device() ? tensor.data : room.reserve(backend, tensor.bytes());
+  };
+  std::vector<Shape> shapes;
+  std::ranges::transform(arguments, std::back_inserter(shapes), &Tensor::shape);
+  NamedTensors outputs;
+  std::vector<void*> targets;
+  for (const Shape& shape : bench.context.prepare(shapes)) {
+    const TensorInfo& info = engine.outputs()[targets.size()];
+    outputs[info.name] = allocate_result(engine, info.dtype, shape, results);
+    targets.push_back(on_device(outputs[info.name], bench.outputs[targets.size()]));
+  }
+  std::vector<const void*> sources;
+  for (const Tensor& argument : arguments) {
+    void* source = on_device(argument, bench.inputs[sources.size()]);
+    if (source != argument.data) backend.copy(source, argument.data, argument.bytes(), nullptr);
+    sources.push_back(source);
+  }
+  bench.context.enqueue(sources, targets);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const Tensor& output = outputs[engine.outputs()[i].name];
+    if (output.data != targets[i]) backend.copy(output.data, targets[i], output.bytes(), nullptr);
+  }
+  return outputs;
+}
+
+NamedTensors run_and_copy(const Engine& engine, Workbench& bench, std::span<const Tensor> arguments,
+                          Engine::Results results) {
+  NamedTensors outputs;
+  for (const Tensor& output : bench.context.run(arguments)) {
+    const std::string& name = engine.outputs()[outputs.size()].name;
+    engine.copy(output, outputs[name] = allocate_result(engine, output.dtype, output.shape, results));
+  }
+  return outputs;
+}
+
 }  // namespace
 
 std::string_view version() { return FUSIBLE_VERSION; }
@@ -73,22 +112,46 @@ Device Engine::device() const { return backend_of(*this).device(); }
 std::string Engine::device_name() const { return backend_of(*this).device_name(); }
 Context Engine::context() const { return Context(*this); }
 
+bool Engine::knows_output_shapes() const { return !state_->segmented || state_->segmented->output_shapes; }
+
 std::vector<Shape> Engine::complete_shapes(const NamedShapes& given) const {
+  if (const auto& model = state_->segmented)
+    return fusible::complete_shapes(model->cut.interface, given, model->range.usual);
   return fusible::complete_shapes(state_->compiled->graph(), given, state_->compiled->range().usual);
 }
 
 PlanReport Engine::plan(const NamedShapes& shapes) const {
-  CompiledModel& compiled = *state_->compiled;
-  const Sizes sizes = solve_sizes(compiled.graph(), complete_shapes(shapes));
-  return describe(compiled.lowered(), compiled.variant_for(sizes).steps, sizes);
+  const std::vector<CompiledModel*> models = compiled_models(*this);
+  const auto describe_model = [&](int number, const Sizes& sizes) {
+    return describe(models[number]->lowered(), models[number]->variant_for(sizes).steps, sizes);
+  };
+  if (state_->segmented) return describe_flow(state_->segmented->cut, complete_shapes(shapes), describe_model);
+  return describe_model(0, solve_sizes(state_->compiled->graph(), complete_shapes(shapes)));
+}
+
+std::vector<CompiledModel*> compiled_models(const Engine& engine) {
+  if (engine.state().compiled) return {engine.state().compiled.get()};
+  std::vector<CompiledModel*> models;
+  for (const Engine& segment : engine.state().segmented->engines) models.push_back(segment.state().compiled.get());
+  return models;
 }
 
 Model model_of(const Engine& engine) {
-  const Engine::State& state = engine.state();
-  Model model = state.settings;
-  model.graph = state.compiled->graph();
-  model.cache = state.compiled->cache().entries();
+  Model model = engine.state().settings;
+  model.graph = graph_of(engine);
+  for (const CompiledModel* compiled : compiled_models(engine)) model.cache.merge(compiled->cache().entries());
   return model;
+}
+
+Tensor allocate_result(const Engine& engine, DType dtype, const Shape& shape, Engine::Results results) {
+  return results == Engine::Results::kOnHost ? Tensor::allocate(dtype, shape) : engine.allocate(dtype, shape);
+}
+
+Tensor copy_to_host(Backend& backend, const Tensor& tensor, Stream stream) {
+  Tensor copy = Tensor::allocate(tensor.dtype, tensor.shape);
+  backend.copy(copy.data, tensor.data, tensor.bytes(), stream);
+  backend.synchronize(stream);
+  return copy;
 }
 
 void Engine::save(const std::filesystem::path& path) const { write_engine_file(path, model_of(*this)); }
@@ -111,38 +174,12 @@ void Engine::copy(const Tensor& from, const Tensor& to, Stream stream) const {
 
 NamedTensors Engine::run(const NamedTensors& inputs, Results results) const {
   const std::vector<Tensor> arguments = order_inputs(state_->inputs, inputs);
-  std::vector<Shape> shapes;
-  for (const Tensor& argument : arguments) {
-    require(argument.device == Device{} || argument.device == device(),
-            "input '{}' is on {}, but the engine runs on {}", state_->inputs[shapes.size()].name,
-            name_of(argument.device), name_of(device()));
-    shapes.push_back(argument.shape);
+  for (const auto& [name, input] : inputs) {
+    require(input.device == Device{} || input.device == device(), "input '{}' is on {}, but the engine runs on {}",
+            name, name_of(input.device), name_of(device()));
   }
-  Backend& backend = backend_of(*this);
   Workbench bench = take_workbench(*this);
-  const auto on_device = [&](const Tensor& tensor, GrowingBlock& room) {
-    return tensor.device == device() ? tensor.data : room.reserve(backend, tensor.bytes());
-  };
-
-  NamedTensors outputs;
-  std::vector<void*> targets;
-  for (const Shape& shape : bench.context.prepare(shapes)) {
-    const TensorInfo& info = state_->outputs[targets.size()];
-    outputs[info.name] =
-        results == Results::kOnHost ? Tensor::allocate(info.dtype, shape) : allocate(info.dtype, shape);
-    targets.push_back(on_device(outputs[info.name], bench.outputs[targets.size()]));
-  }
-  std::vector<const void*> sources;
-  for (const Tensor& argument : arguments) {
-    void* source = on_device(argument, bench.inputs[sources.size()]);
-    if (source != argument.data) backend.copy(source, argument.data, argument.bytes(), nullptr);
-    sources.push_back(source);
-  }
-  bench.context.enqueue(sources, targets);
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const Tensor& output = outputs[state_->outputs[i].name];
-    if (output.data != targets[i]) backend.copy(output.data, targets[i], output.bytes(), nullptr);
-  }
+  NamedTensors outputs = (state_->segmented ? run_and_copy : run_in_place)(*this, bench, arguments, results);
   bench.context.synchronize();
   const std::scoped_lock lock(state_->mutex);
   state_->idle_workbenches.push_back(std::move(bench));

@@ -1,11 +1,16 @@
 // The calls that start from a file.
+#include <algorithm>
+#include <utility>
+
 #include "base/progress.h"
 #include "compile/describe.h"
 #include "compile/tuner.h"
 #include "engine/state.h"
 #include "fusible/inspect.h"
+#include "onnx/call.h"
 #include "onnx/import.h"
 #include "ops/reference.h"
+#include "passes/recurrences.h"
 #include "plan/targets.h"
 
 namespace fusible {
@@ -28,8 +33,12 @@ Model read_model(const fs::path& path, const Options& options) {
                       options);
 }
 
+// Takes out the loops that need no host. Returns the graph as it was, if it had control ops.
+Graph resolve_control(Model& model) {
+  return has_control(model.graph) ? std::exchange(model.graph, resolve_loops(model.graph)) : Graph{};
+}
+
 Engine make_engine(Model model, const Options& options) {
-  SizeRange range = solve_range(model.graph, model.shapes);
   const Placing placing = place(options.device, options.target, model.target);
   require(model.built_on.empty() || placing.why_not_gpu.empty(),
           "this engine was built on a GPU, and none can be used here: {}. To run it on the CPU, ask for the device cpu",
@@ -42,14 +51,22 @@ Engine make_engine(Model model, const Options& options) {
   auto state = std::make_shared<Engine::State>();
   state->inputs = describe_values(model.graph, model.graph.inputs);
   state->outputs = describe_values(model.graph, model.graph.outputs);
-  state->compiled = std::make_shared<CompiledModel>(std::move(model.graph), model.precision, std::move(range), placing,
-                                                    std::move(model.cache));
-  if (carries_code && state->compiled->cache().carried_misses() > 0) {
+  Graph imported = resolve_control(model);
+  if (has_control(model.graph)) {
+    state->segmented = std::make_shared<SegmentedModel>(model, placing);
+  } else {
+    SizeRange range = solve_range(model.graph, model.shapes);
+    state->compiled = std::make_shared<CompiledModel>(std::move(model.graph), model.precision, std::move(range),
+                                                      placing, std::move(model.cache));
+  }
+  const auto has_missed = [](const CompiledModel* compiled) { return compiled->cache().carried_misses() > 0; };
+  if (carries_code && std::ranges::any_of(compiled_models(Engine(state)), has_missed)) {
     tell(options.warn,
          "the engine's kernels were made for another GPU, release or setting, and have been rebuilt; save it again to "
          "load it faster");
   }
-  state->settings = {.precision = model.precision,
+  state->settings = {.graph = std::move(imported),
+                     .precision = model.precision,
                      .shapes = std::move(model.shapes),
                      .target = options.target.empty() ? model.target : options.target,
                      .built_on = placing.card_kind,
@@ -68,12 +85,22 @@ Placing place_for_plan(const Model& model, const Options& options) {
 }
 
 PlanReport make_plan(Model model, const Options& options) {
-  const Sizes sizes =
-      solve_sizes(model.graph, complete_shapes(model.graph, {}, solve_range(model.graph, model.shapes).usual));
   const Placing placing = place_for_plan(model, options);
-  const LoweredModel lowered = lower(model.graph, model.precision, placing.target);
   Cache cache(std::move(model.cache));
-  return describe(lowered, Tuner{lowered, cache, placing.card_kind}.choose_steps(sizes), sizes);
+  const auto usual_shapes = [&](const Graph& graph) {
+    return complete_shapes(graph, {}, solve_range(graph, model.shapes).usual);
+  };
+  const auto describe_graph = [&](const Graph& graph, const Sizes& sizes) {
+    const LoweredModel lowered = lower(graph, model.precision, placing.target);
+    return describe(lowered, Tuner{lowered, cache, placing.card_kind}.choose_steps(sizes), sizes);
+  };
+  resolve_control(model);
+  if (!has_control(model.graph))
+    return describe_graph(model.graph, solve_sizes(model.graph, usual_shapes(model.graph)));
+  const CutGraph cut(model.graph);
+  return describe_flow(cut, usual_shapes(cut.interface), [&](int segment, const Sizes& sizes) {
+    return describe_graph(cut.segments[segment].graph, sizes);
+  });
 }
 
 }  // namespace
@@ -104,6 +131,14 @@ Engine compile(const ModelInfo& model, const Options& options) {
 
 PlanReport explain(const ModelInfo& model, const Options& options) {
   return make_plan(with_options(*model.model, options), options);
+}
+
+std::map<std::string, std::vector<std::string>> supported_onnx_ops() {
+  std::map<std::string, std::vector<std::string>> names;
+  for (const auto& [title, ops] : onnx::op_families()) {
+    for (const auto& [name, lowering] : ops()) names[std::string(title)].emplace_back(name);
+  }
+  return names;
 }
 
 NamedTensors evaluate_reference(const fs::path& model, const NamedTensors& inputs) {

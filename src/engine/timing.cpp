@@ -48,7 +48,7 @@ class Runner {
       sources_.push_back(added.device.data);
       shapes.push_back(input.shape);
     }
-    for (const Shape& shape : context_.prepare(shapes)) {
+    for (const Shape& shape : engine.knows_output_shapes() ? context_.prepare(shapes) : try_out(inputs)) {
       outputs_.push_back(mirror(engine.outputs()[outputs_.size()].dtype, shape));
       targets_.push_back(outputs_.back().device.data);
     }
@@ -96,6 +96,20 @@ class Runner {
     return {tensor, transfers_ ? backend_.allocate_pinned(tensor.bytes()) : nullptr};
   }
 
+  std::vector<Shape> try_out(const std::vector<Tensor>& inputs) {
+    std::vector<Shape> shapes;
+    for (const Tensor& output : context_.run(inputs, stream())) shapes.push_back(output.shape);
+    return shapes;
+  }
+
+  void compute() {
+    if (engine_.knows_output_shapes()) return context_.enqueue(sources_, targets_, stream());
+    std::vector<Tensor> inputs;
+    std::ranges::transform(inputs_, std::back_inserter(inputs), &Mirrored::device);
+    for (std::size_t i = 0; const Tensor& output : context_.run(inputs, stream()))
+      engine_.copy(output, outputs_[i++].device, stream());
+  }
+
   void upload() {
     for (const auto& [device, host] : inputs_) backend_.copy(device.data, host.get(), device.bytes(), stream());
   }
@@ -110,7 +124,7 @@ class Runner {
       upload();
     }
     marks.compute_start->record(stream());
-    context_.enqueue(sources_, targets_, stream());
+    compute();
     marks.compute_end->record(stream());
     if (transfers_) {
       download();
@@ -167,6 +181,25 @@ std::vector<double> divide_run(std::span<const std::uint64_t> end_times, double 
   return times;
 }
 
+// Each segment that the inputs lead to is timed alone. One in a loop counts as often as it ran.
+StepTimings time_segments(const Engine& engine, const NamedTensors& inputs, TimingOptions options) {
+  const std::vector<SegmentCall> calls = trace_segments(engine, inputs);
+  options.least_seconds /= static_cast<double>(std::max<std::size_t>(calls.size(), 1));
+  StepTimings whole{.runs = {{}}};
+  for (const SegmentCall& call : calls) {
+    StepTimings part = time_steps(call.engine, call.inputs, options);
+    whole.runs.resize(&call == calls.data() ? part.runs.size() : std::min(whole.runs.size(), part.runs.size()));
+    for (std::size_t run = 0; run < whole.runs.size(); ++run) {
+      for (const double us : part.runs[run]) whole.runs[run].push_back(us * static_cast<double>(call.runs));
+    }
+    for (StepReport& step : part.plan.steps) {
+      if (call.runs > 1) step.notes.push_back(fmt::format("its measured time is that of {} runs in a loop", call.runs));
+    }
+    append_plan(whole.plan, std::move(part.plan));
+  }
+  return whole;
+}
+
 }  // namespace
 
 NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
@@ -191,6 +224,7 @@ NamedTensors random_inputs(const Engine& engine, const NamedShapes& shapes) {
 }
 
 StepTimings time_steps(const Engine& engine, const NamedTensors& inputs, const TimingOptions& options) {
+  if (engine.state().segmented) return time_segments(engine, inputs, options);
   // More would only take memory.
   constexpr std::size_t kEnoughRuns = 2000;
   const std::vector<Tensor> arguments = order_inputs(engine.inputs(), inputs);

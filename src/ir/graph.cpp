@@ -60,7 +60,7 @@ Sizes solve_sizes(const Graph& graph, std::span<const Shape> input_shapes) {
     if (shape.size() != declared.size()) refuse("");
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const auto symbol = declared[axis].as_symbol();
-      if (shape[axis] < 0 || (!symbol && declared[axis] != shape[axis])) refuse("");
+      if (shape[axis] < 0 || (declared[axis].is_constant() && declared[axis] != shape[axis])) refuse("");
       if (!symbol) continue;
       if (fixed_by.at(*symbol) != nullptr && sizes[*symbol] != shape[axis]) {
         refuse(fmt::format(", and {} is {} in input '{}'", graph.symbols[*symbol], sizes[*symbol], *fixed_by[*symbol]));
@@ -70,6 +70,11 @@ Sizes solve_sizes(const Graph& graph, std::span<const Shape> input_shapes) {
     }
   }
   in_context("the inputs' shapes do not fit the model", [&] {
+    for (std::size_t i = 0; i < input_shapes.size(); ++i) {
+      const auto& [name, value] = graph.inputs[i];
+      require(evaluate(graph.type(value).shape, sizes) == input_shapes[i], "the sizes of '{}' follow from others",
+              name);
+    }
     for (const Requirement& requirement : graph.requirements) requirement.check(sizes);
   });
   return sizes;

@@ -3,8 +3,50 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 namespace fusible::onnx {
+namespace {
+
+constexpr auto kFamilies = std::to_array<OpFamily>({
+    {"Attention", attention_ops},
+    {"Constants and sizes", constant_ops},
+    {"Control flow", control_ops},
+    {"Convolutions and pools", convolution_ops},
+    {"Elementwise", elementwise_ops},
+    {"Indexing", indexing_ops},
+    {"Layout", layout_ops},
+    {"Losses", loss_ops},
+    {"Norms", normalization_ops},
+    {"ONNX Runtime's", microsoft_attention_ops},
+    {"ONNX Runtime's", microsoft_ops},
+    {"Products", einsum_ops},
+    {"Products", linear_ops},
+    {"Quantization", integer_product_ops},
+    {"Quantization", packing_ops},
+    {"Quantization", quantization_ops},
+    {"Random numbers", random_ops},
+    {"Recurrent", recurrent_ops},
+    {"Reductions", reduction_ops},
+    {"Resampling", resampling_ops},
+    {"Sequences", sequence_ops},
+    {"Signals", signal_ops},
+    {"Sizes from data", selection_ops},
+});
+
+Value integer_input(const Call& call, std::size_t i, std::string_view what) {
+  const DType dtype = call.builder.dtype(call.input(i));
+  require(!is_float(dtype), "the input '{}' cannot be {}", what, name_of(dtype));
+  return call.input(i);
+}
+
+template <class T>
+T only_element(const std::vector<T>& elements, std::string_view what) {
+  require(elements.size() == 1, "the input '{}' must have one element, not {}", what, elements.size());
+  return elements[0];
+}
+
+}  // namespace
 
 std::optional<Value> Call::optional_input(std::size_t i) const {
   if (i >= node.inputs.size() || node.inputs[i].empty()) return std::nullopt;
@@ -25,16 +67,31 @@ Values Call::inputs(std::optional<std::size_t> count) const {
   return values;
 }
 
-Dims Call::known_input(std::size_t i, std::string_view what) const {
-  const DType dtype = builder.dtype(input(i));
-  require(!is_float(dtype), "the input '{}' cannot be {}", what, name_of(dtype));
-  auto known = builder.known_integers(input(i));
-  require(known.has_value(), "the input '{}' must follow from constants and shapes, but '{}' depends on data", what,
-          node.inputs[i]);
-  return std::move(*known);
+Values Call::apply(std::string_view op, const std::vector<std::optional<Value>>& inputs, Attributes attributes) const {
+  ModelNode other{.op_type = op, .outputs = {"result"}, .attributes = std::move(attributes)};
+  Call call = with_node(other);
+  for (const std::optional<Value>& input : inputs) {
+    if (input) call.replaced_inputs[other.inputs.size()] = *input;
+    other.inputs.emplace_back(input ? "operand" : "");
+  }
+  return supported_ops().at(op)(call);
 }
 
-Dims Call::size_input(std::size_t i, std::string_view what) const { return known_input(i, what); }
+Dims Call::known_input(std::size_t i, std::string_view what) const {
+  return builder.measure(integer_input(*this, i, what), /*is_signed=*/true);
+}
+
+Dims Call::size_input(std::size_t i, std::string_view what) const {
+  return builder.measure(integer_input(*this, i, what), /*is_signed=*/false);
+}
+
+Shape Call::static_input(std::size_t i, std::string_view what) const {
+  const auto known = builder.known_integers(integer_input(*this, i, what));
+  if (!known)
+    fail("the input '{}' must follow from constants and shapes, but '{}' depends on data", what, node.inputs[i]);
+  require(is_static(*known), "the input '{}' cannot depend on a dynamic size", what);
+  return evaluate(*known, {});
+}
 
 std::vector<double> Call::real_input(std::size_t i, std::string_view what) const {
   auto known = builder.known_reals(input(i));
@@ -47,10 +104,10 @@ Shape Call::axes(std::string_view name, int64_t rank) const {
   return given.empty() ? first_integers(rank) : distinct_axes({given.begin(), given.end()}, rank);
 }
 
-Dim Call::known_number(std::size_t i, std::string_view what) const {
-  const Dims known = known_input(i, what);
-  require(known.size() == 1, "the input '{}' must have one element, not {}", what, known.size());
-  return known[0];
+Dim Call::known_number(std::size_t i, std::string_view what) const { return only_element(known_input(i, what), what); }
+Dim Call::size_number(std::size_t i, std::string_view what) const { return only_element(size_input(i, what), what); }
+int64_t Call::static_number(std::size_t i, std::string_view what) const {
+  return only_element(static_input(i, what), what);
 }
 
 std::optional<Dims> Call::known_list(std::string_view name, int64_t since, std::size_t i) const {
@@ -62,10 +119,9 @@ std::optional<Dims> Call::known_list(std::string_view name, int64_t since, std::
 }
 
 std::optional<Shape> Call::static_list(std::string_view name, int64_t since, std::size_t i) const {
+  if (model.opset >= since && !has(name) && optional_input(i)) return static_input(i, name);
   const auto known = known_list(name, since, i);
-  if (!known) return std::nullopt;
-  require(is_static(*known), "the input '{}' cannot depend on a dynamic size", name);
-  return evaluate(*known, {});
+  return known ? std::optional(evaluate(*known, {})) : std::nullopt;
 }
 
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
@@ -75,14 +131,12 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
   return text;
 }
 
+std::span<const OpFamily> op_families() { return kFamilies; }
+
 const OpTable& supported_ops() {
   static const OpTable kTable = [] {
-    OpTable table;
-    for (const auto family : {attention_ops, constant_ops, control_ops, einsum_ops, elementwise_ops, indexing_ops,
-                              layout_ops, linear_ops, normalization_ops, convolution_ops, quantization_ops,
-                              resampling_ops, recurrent_ops, reduction_ops, sequence_ops, tracing_ops}) {
-      table.merge(family());
-    }
+    OpTable table = tracing_ops();
+    for (const OpFamily& family : kFamilies) table.merge(family.ops());
     return table;
   }();
   return kTable;

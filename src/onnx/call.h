@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "onnx/branches.h"
 #include "onnx/model.h"
 #include "onnx/scope.h"
 #include "ops/builder.h"
@@ -15,31 +16,45 @@ using Values = std::vector<Value>;
 struct Call {
   Builder& builder;
   const Model& model;
+  const ModelGraph& graph;
   const ModelNode& node;
   Scope& scope;
-  /// Adds the nodes of a subgraph that has no inputs, and returns its outputs.
-  std::function<Values(const ModelGraph&)> inline_graph;
+  Branches& branches;
+  /// Adds the nodes of a subgraph with these inputs, and returns its outputs.
+  std::function<Values(const ModelGraph&, const Values&)> inline_graph;
   std::function<void(std::string_view)> warn;
   /// Notes a fault of the file that does no harm.
   std::function<void(std::string_view)> repair{};
   /// What stands in for some inputs, by their position.
   std::map<std::size_t, Value> replaced_inputs{};
 
+  /// For another node of the same graph.
+  Call with_node(const ModelNode& other) const {
+    return {builder, model, graph, other, scope, branches, inline_graph, warn, repair};
+  }
+  /// Adds the nodes of another op, by its name in the table, and returns its results.
+  Values apply(std::string_view op, const std::vector<std::optional<Value>>& inputs, Attributes attributes = {}) const;
+
   std::optional<Value> optional_input(std::size_t i) const;
   Value input(std::size_t i) const;
   /// Refuses a node with none, and with another number than `count` where that is given.
   Values inputs(std::optional<std::size_t> count = std::nullopt) const;
 
-  /// The elements of an input that must follow from sizes and constants. `what` names it in a refusal.
+  /// The elements of an input that decides a shape. If they depend on data, the host reads them in each call.
+  /// `what` names the input in a refusal.
   Dims known_input(std::size_t i, std::string_view what) const;
-  /// The same for sizes, which cannot be negative.
+  /// The same for sizes, which data cannot make negative.
   Dims size_input(std::size_t i, std::string_view what) const;
+  /// The same for an input that must follow from constants and static sizes.
+  Shape static_input(std::size_t i, std::string_view what) const;
   /// The elements of a small float input that must be constant.
   std::vector<double> real_input(std::size_t i, std::string_view what) const;
   /// The distinct axes that an attribute lists, or else all.
   Shape axes(std::string_view name, int64_t rank) const;
-  /// As `known_input`, for an input with one element.
+  /// These are for an input with one element.
   Dim known_number(std::size_t i, std::string_view what) const;
+  Dim size_number(std::size_t i, std::string_view what) const;
+  int64_t static_number(std::size_t i, std::string_view what) const;
   /// A list that was the attribute `name` before opset `since`, and is input `i` from then on.
   std::optional<Dims> known_list(std::string_view name, int64_t since, std::size_t i) const;
   /// The same, for a list that cannot depend on dynamic sizes either.
@@ -78,8 +93,10 @@ struct Call {
 };
 
 /// Adds the nodes of an op, and returns its results. It may return more than the node names.
-/// An op whose result is a sequence defines that in the scope, and returns nothing.
 using Lowering = std::function<Values(const Call&)>;
+/// Stands for a result that is a sequence, which the lowering defines itself.
+constexpr Value kDefinedInScope{};
+/// The name of an op of another domain starts with that and a dot.
 using OpTable = std::map<std::string_view, Lowering>;
 
 // One for each family, in the file of that name.
@@ -92,13 +109,30 @@ OpTable elementwise_ops();
 OpTable indexing_ops();
 OpTable layout_ops();
 OpTable linear_ops();
+OpTable loss_ops();
+OpTable microsoft_ops();
+OpTable microsoft_attention_ops();
 OpTable normalization_ops();
+OpTable integer_product_ops();
+OpTable packing_ops();
 OpTable quantization_ops();
+OpTable random_ops();
 OpTable recurrent_ops();
 OpTable reduction_ops();
 OpTable resampling_ops();
+OpTable selection_ops();
 OpTable sequence_ops();
+OpTable signal_ops();
 OpTable tracing_ops();
+
+struct OpFamily {
+  /// For the manual.
+  std::string_view title;
+  OpTable (*ops)();
+};
+
+/// Those that a file may use.
+std::span<const OpFamily> op_families();
 
 /// All families together.
 const OpTable& supported_ops();

@@ -7,46 +7,61 @@
 #include <unordered_map>
 
 #include "onnx/call.h"
+#include "onnx/functions.h"
 #include "onnx/read_model.h"
 #include "onnx/repairs.h"
 #include "ops/layout.h"
 #include "ops/sources.h"
+#include "ops/subgraph.h"
 
 namespace fusible::onnx {
 namespace {
 
 constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 24;
+constexpr int64_t kNewestOpset = 29;
 
-bool is_supported(const ModelNode& node) {
-  return is_quantization(node) || (node.domain.empty() && supported_ops().contains(node.op_type));
+std::string full_name(const ModelNode& node) {
+  return node.domain.empty() ? std::string(node.op_type) : fmt::format("{}.{}", node.domain, node.op_type);
 }
 
-// The names of the nodes of each op.
-using Uses = std::map<std::string, std::vector<std::string>>;
+// Null for an op that fusible does not have.
+const Lowering* find_lowering(const ModelNode& node) {
+  const auto found = supported_ops().find(is_quantization(node) ? std::string(node.op_type) : full_name(node));
+  return found != supported_ops().end() ? &found->second : nullptr;
+}
 
-void find_unsupported(const ModelGraph& graph, Uses& uses) {
-  for (const ModelNode& node : graph.nodes) {
-    if (!is_supported(node)) {
-      uses[fmt::format("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type)].push_back(
-          name_of(node, graph));
+// The unsupported ops of a graph, its subgraphs and the functions that they call.
+class Unsupported {
+ public:
+  explicit Unsupported(const Model& model) : model_(model) { add(model.graph, 0); }
+
+  std::string to_string() const {
+    std::vector<std::string> parts;
+    for (const auto& [op, nodes] : uses_) {
+      const std::string others = nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
+      const char* hint = op == "com.microsoft.EPContext"
+                             ? "; it holds another runtime's compiled code, so give the model that it was made from"
+                             : "";
+      parts.push_back(fmt::format("{} (node '{}'{}{})", op, nodes[0], others, hint));
     }
-    for (const ModelGraph* subgraph : subgraphs_of(node)) find_unsupported(*subgraph, uses);
+    return fmt::format("the model has unsupported ops: {}", fmt::join(parts, ", "));
   }
-}
 
-// Lists all the model's unsupported ops if this graph has one. One in a branch that is never taken does no harm.
-void check_ops(const ModelGraph& graph, const Model& model) {
-  if (std::ranges::all_of(graph.nodes, is_supported)) return;
-  Uses uses;
-  find_unsupported(model.graph, uses);
-  std::vector<std::string> parts;
-  for (const auto& [op, nodes] : uses) {
-    const std::string others = nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
-    parts.push_back(fmt::format("{} (node '{}'{})", op, nodes[0], others));
+ private:
+  void add(const ModelGraph& graph, int depth) {
+    for (const ModelNode& node : graph.nodes) {
+      const ModelFunction* function = find_function(model_, node);
+      if (function == nullptr && find_lowering(node) == nullptr) uses_[full_name(node)].push_back(name_of(node, graph));
+      if (function != nullptr && depth < kDeepestRegion && seen_.insert(function).second)
+        add(function->body, depth + 1);
+      for (const ModelGraph* subgraph : subgraphs_of(node)) add(*subgraph, depth + 1);
+    }
   }
-  fail("the model has unsupported ops: {}", fmt::join(parts, ", "));
-}
+
+  const Model& model_;
+  std::set<const ModelFunction*> seen_;
+  std::map<std::string, std::vector<std::string>> uses_;  // The names of the nodes of each op.
+};
 
 class Importer {
  public:
@@ -54,20 +69,25 @@ class Importer {
 
   Graph run() && {
     const ModelGraph& source = model_.graph;
-    check_ops(source, model_);
+    check_ops(source);
     check_opset();
-    Scope scope(source, builder_, nullptr);
+    std::set<std::string_view> constants;
+    for (const ModelTensor& initializer : source.initializers) constants.insert(initializer.name);
     for (const ModelInput& input : source.inputs) {
-      if (!scope.defines(input.name)) scope.define(input.name, add_input(input));
+      if (constants.insert(input.name).second) add_input(input);
     }
-    const Values outputs = add_nodes(source, scope);
+    const Values outputs = branches_.import(Branches::Extent::kModel, [&] {
+      Scope scope(source, builder_, nullptr);
+      for (const NamedValue& input : graph_.inputs) scope.define(input.name, input.value);
+      return add_nodes(source, scope, {});
+    });
     require(!outputs.empty(), "the model has no outputs");
     std::set<std::string_view> seen;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       if (seen.insert(source.outputs[i]).second) graph_.outputs.push_back({std::string(source.outputs[i]), outputs[i]});
     }
     repairs_.report(warn_);
-    return std::move(graph_);
+    return has_control(graph_) ? without_unused(graph_) : std::move(graph_);
   }
 
  private:
@@ -78,7 +98,15 @@ class Importer {
     warn_(fmt::format("the model has opset {}; its ops are read as those of opset {}", model_.opset, kNewestOpset));
   }
 
-  Value add_input(const ModelInput& input) {
+  // Lists all the model's unsupported ops if this graph has one. One in a branch that is never taken does no harm.
+  void check_ops(const ModelGraph& graph) const {
+    const auto is_supported = [&](const ModelNode& node) {
+      return find_lowering(node) != nullptr || find_function(model_, node) != nullptr;
+    };
+    if (!std::ranges::all_of(graph.nodes, is_supported)) throw Branches::Fatal{Unsupported(model_).to_string()};
+  }
+
+  void add_input(const ModelInput& input) {
     const Value value = in_context(fmt::format("input '{}'", input.name), [&] {
       if (!input.element_type) fail("only tensors are supported, not sequences, maps or optionals");
       if (!input.shape) fail("the model must give its rank");
@@ -89,7 +117,6 @@ class Importer {
       return builder_.add(ops::Input{type});
     });
     graph_.inputs.push_back({std::string(input.name), value});
-    return value;
   }
 
   Dim symbol(std::string_view name, std::string_view input, int axis) {
@@ -100,43 +127,87 @@ class Importer {
     return Dim::symbol(index);
   }
 
-  Values add_nodes(const ModelGraph& graph, Scope& scope) {
+  // Where in the model a graph is.
+  struct Place {
+    /// For the names of a function's nodes.
+    std::string prefix;
+    int depth = 0;
+  };
+
+  Values add_nodes(const ModelGraph& graph, Scope& scope, const Place& place) {
     for (const ModelNode* node : sort_nodes(graph)) {
-      const std::string name = name_of(*node, graph);
-      in_context(fmt::format("node '{}' ({})", name, node->op_type), [&] { add_node(*node, name, scope); });
+      if (++nodes_read_ > kMostNodes)
+        throw Branches::Fatal{fmt::format("the model has more than the limit of {} nodes", kMostNodes)};
+      const std::string name = place.prefix + name_of(*node, graph);
+      in_context(fmt::format("node '{}' ({})", name, node->op_type), [&] {
+        builder_.set_source(name);
+        define_results(*node, add_node(graph, *node, name, scope, place), scope);
+      });
     }
     Values outputs;
     for (const std::string_view name : graph.outputs) outputs.push_back(scope.find(name));
     return outputs;
   }
 
-  Values inline_graph(const ModelGraph& graph, Scope& outer) {
-    check_ops(graph, model_);
-    Scope scope(graph, builder_, &outer);
-    return add_nodes(graph, scope);
+  Values inline_graph(const ModelGraph& graph, const Values& arguments, Scope* outer, Place place) {
+    if (++place.depth > kDeepestRegion) {
+      throw Branches::Fatal{
+          fmt::format("subgraphs and functions are nested more than the limit of {} deep", kDeepestRegion)};
+    }
+    check_ops(graph);
+    Scope scope(graph, builder_, outer);
+    const auto is_argument = [&](const ModelInput& input) { return !scope.defines(input.name); };
+    const auto taken = std::ranges::count_if(graph.inputs, is_argument);
+    require(taken == std::ssize(arguments), "the subgraph takes {} inputs, but gets {}", taken, arguments.size());
+    for (auto argument = arguments.begin(); const ModelInput& input : graph.inputs) {
+      if (is_argument(input)) scope.define(input.name, *argument++);
+    }
+    const std::vector<std::string> sources = builder_.sources();
+    Values outputs = add_nodes(graph, scope, place);
+    builder_.set_sources(sources);
+    return outputs;
   }
 
-  void add_node(const ModelNode& node, const std::string& name, Scope& scope) {
-    builder_.set_source(name);
+  Values add_node(const ModelGraph& graph, const ModelNode& node, const std::string& name, Scope& scope,
+                  const Place& place) {
     Call call{.builder = builder_,
               .model = model_,
+              .graph = graph,
               .node = node,
               .scope = scope,
-              .inline_graph = [&](const ModelGraph& graph) { return inline_graph(graph, scope); },
-              .warn = [&](std::string_view text) { warn_(fmt::format("node '{}': {}", name, text)); },
+              .branches = branches_,
+              .inline_graph = [&](const ModelGraph& body,
+                                  const Values& arguments) { return inline_graph(body, arguments, &scope, place); },
+              .warn = [&](std::string_view text) { warn_once(fmt::format("node '{}': {}", name, text)); },
               .repair = [&](std::string_view fault) { repairs_.add(fault); }};
-    repairs_.unify_floats(call);
-    const std::size_t nodes_before = graph_.nodes().size();
-    const Values results = supported_ops().at(node.op_type)(call);
-    // A node that passes its input on, such as Identity, leaves its name on an unused one, for plans to list.
-    if (graph_.nodes().size() == nodes_before && !results.empty()) {
-      graph_.add(Node{ops::Reshape{graph_.type(results[0]).shape}, {results[0]}, {name}});
+    if (const Lowering* lowering = find_lowering(node)) {
+      repairs_.unify_floats(call);
+      const std::size_t nodes_before = graph_.nodes().size();
+      Values results = (*lowering)(call);
+      // A node that passes its input on, such as Identity, leaves its name on an unused one, for plans to list.
+      if (graph_.nodes().size() == nodes_before && !results.empty() && results[0] != kDefinedInScope) {
+        graph_.add(Node{ops::Reshape{graph_.type(results[0]).shape}, {results[0]}, {name}});
+      }
+      return results;
     }
+    Values arguments;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (const auto input = call.optional_input(i)) arguments.push_back(*input);
+    }
+    return inline_graph(specialize(*find_function(model_, node), node), arguments, nullptr, {name + "/", place.depth});
+  }
+
+  static void define_results(const ModelNode& node, const Values& results, Scope& scope) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.outputs[i].empty() || (results.empty() && scope.defines(node.outputs[i]))) continue;
+      if (node.outputs[i].empty()) continue;
       require(i < results.size(), "has {} outputs, but only {} are supported", node.outputs.size(), results.size());
-      scope.define(node.outputs[i], results[i]);
+      if (results[i] != kDefinedInScope) scope.define(node.outputs[i], results[i]);
     }
+  }
+
+  // A subgraph may be read several times.
+  void warn_once(const std::string& text) {
+    if (warnings_.insert(text).second) warn_(text);
   }
 
   const Model& model_;
@@ -144,12 +215,21 @@ class Importer {
   Repairs repairs_{model_};
   Graph graph_;
   Builder builder_{graph_};
+  Branches branches_{builder_};
+  int nodes_read_ = 0;
+  std::set<std::string> warnings_;
   std::unordered_map<std::string_view, int> symbols_;
 };
 
 }  // namespace
 
-Graph import_model(const Model& model, const Warn& warn) { return Importer(model, warn).run(); }
+Graph import_model(const Model& model, const Warn& warn) {
+  try {
+    return Importer(model, warn).run();
+  } catch (const Branches::Fatal& fatal) {
+    throw Error(fatal.message);
+  }
+}
 
 Graph import_model(const std::filesystem::path& path, const Warn& warn) {
   const Model model = read_model(path);

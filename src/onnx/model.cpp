@@ -16,8 +16,6 @@ constexpr auto kElementTypes = std::to_array<std::string_view>({
     "uint4",     "int4",       "float4_e2m1fn", "float8_e8m0fnu", "uint2",           "int2",
 });
 
-Names names_read_by(const ModelNode& node);
-
 // What a subgraph takes from the graphs around it.
 Names outer_names(const ModelGraph& graph) {
   std::unordered_set<std::string_view> local;
@@ -32,14 +30,14 @@ Names outer_names(const ModelGraph& graph) {
   return names;
 }
 
+}  // namespace
+
 Names names_read_by(const ModelNode& node) {
   Names names = node.inputs;
   for (const ModelGraph* graph : subgraphs_of(node)) std::ranges::copy(outer_names(*graph), std::back_inserter(names));
   std::erase(names, "");
   return names;
 }
-
-}  // namespace
 
 DType to_dtype(int64_t element_type) {
   require(0 <= element_type && element_type < std::ssize(kElementTypes), "element type {} is unknown", element_type);

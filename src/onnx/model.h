@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -30,13 +31,19 @@ struct ModelGraph;
 using Attribute =
     std::variant<std::vector<int64_t>, std::vector<double>, Names, std::vector<ModelTensor>, std::vector<ModelGraph>>;
 
+using Attributes = std::map<std::string_view, Attribute>;
+
 struct ModelNode {
   std::string_view name, op_type;
   /// Empty for ONNX's own ops.
   std::string_view domain;
   /// An empty name is an optional value that is left out.
   Names inputs, outputs;
-  std::map<std::string_view, Attribute> attributes;
+  Attributes attributes;
+  /// Tells functions of one name apart.
+  std::string_view overload{};
+  /// In a function: the attributes that are those of its caller, and their names there.
+  std::map<std::string_view, std::string_view> references{};
 };
 
 struct ModelInput {
@@ -60,8 +67,15 @@ struct ModelGraph {
   Names outputs;
 };
 
+struct ModelFunction {
+  ModelGraph body;
+  Attributes defaults;
+};
+
 struct Model {
   ModelGraph graph;
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, ModelFunction> functions{};
   /// The version of ONNX's own ops, or 0 if the model names none.
   int64_t opset = 0;
   std::string_view producer;
@@ -76,6 +90,9 @@ int64_t to_element_type(DType dtype);
 std::string name_of(const ModelNode& node, const ModelGraph& graph);
 
 std::vector<const ModelGraph*> subgraphs_of(const ModelNode& node);
+
+/// Its inputs, and what its subgraphs take from outside.
+Names names_read_by(const ModelNode& node);
 
 /// Each node comes after those whose results it or its subgraphs read. Refuses a cycle.
 std::vector<const ModelNode*> sort_nodes(const ModelGraph& graph);

@@ -13,6 +13,17 @@ namespace {
 
 std::string_view normalize_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
+// The version of ONNX's own ops, or 0.
+int64_t read_opset(const Names& imports) {
+  for (const std::string_view message : imports) {
+    std::string_view domain;
+    int64_t version = 0;
+    Field::for_each(message, [&](Field& field) { return field.read(1, domain) || field.read(2, version); });
+    if (normalize_domain(domain).empty()) return version;
+  }
+  return 0;
+}
+
 ModelInput read_value_info(std::string_view message) {
   ModelInput input;
   const auto read_axis = [&](std::string_view bytes) {
@@ -49,7 +60,36 @@ class GraphReader {
     return graph;
   }
 
+  void read_function(std::string_view message, Model& model) {
+    ModelFunction function;
+    std::string_view domain;
+    std::string_view name;
+    std::string_view overload;
+    Names inputs;
+    Names opsets;
+    Field::for_each(message, [&](Field& field) {
+      return field.read(1, name) || field.read(4, inputs) || field.read(5, function.body.outputs) ||
+             field.read(9, opsets) || field.read(10, domain) || field.read(13, overload) ||
+             field.message(7, [&](auto bytes) { function.body.nodes.push_back(read_node(bytes, 0)); }) ||
+             field.message(11, [&](auto bytes) { function.defaults.insert(read_attribute(bytes, 0)); });
+    });
+    for (const std::string_view input : inputs) function.body.inputs.push_back({input});
+    if (model.opset == 0) model.opset = read_opset(opsets);
+    model.functions[{normalize_domain(domain), name, overload}] = std::move(function);
+  }
+
  private:
+  void add_attribute(ModelNode& node, std::string_view message, int depth) {
+    std::string_view reference;
+    Field::for_each(message, [&](Field& field) { return field.read(21, reference); });
+    auto attribute = read_attribute(message, depth);
+    if (reference.empty()) {
+      node.attributes.insert(std::move(attribute));
+    } else {
+      node.references[attribute.first] = reference;
+    }
+  }
+
   bool read_tensor_field(Field& field, int dense, int sparse, std::vector<ModelTensor>& tensors) {
     return field.message(dense, [&](auto bytes) { tensors.push_back(read_tensor(bytes, storage_)); }) ||
            field.message(sparse, [&](auto bytes) { tensors.push_back(read_sparse_tensor(bytes, storage_)); });
@@ -60,8 +100,8 @@ class GraphReader {
     ModelNode node;
     Field::for_each(message, [&](Field& field) {
       return field.read(1, node.inputs) || field.read(2, node.outputs) || field.read(3, node.name) ||
-             field.read(4, node.op_type) || field.read(7, node.domain) ||
-             field.message(5, [&](auto bytes) { node.attributes.insert(read_attribute(bytes, depth)); });
+             field.read(4, node.op_type) || field.read(7, node.domain) || field.read(8, node.overload) ||
+             field.message(5, [&](auto bytes) { add_attribute(node, bytes, depth); });
     });
     node.domain = normalize_domain(node.domain);
     return node;
@@ -102,18 +142,17 @@ std::optional<Model> parse_model(const MappedFile& file, const ExternalData& ext
   Model model{.owner = file.owner};
   std::string_view graph;
   Names opsets;
+  Names functions;
   try {
     Field::for_each(file.bytes, [&](Field& field) {
-      return field.read(2, model.producer) || field.read(7, graph) || field.read(8, opsets);
+      return field.read(2, model.producer) || field.read(7, graph) || field.read(8, opsets) ||
+             field.read(25, functions);
     });
     if (graph.empty() || opsets.empty()) return std::nullopt;
-    for (const std::string_view opset : opsets) {
-      std::string_view domain;
-      int64_t version = 0;
-      Field::for_each(opset, [&](Field& field) { return field.read(1, domain) || field.read(2, version); });
-      if (normalize_domain(domain).empty()) model.opset = version;
-    }
-    model.graph = GraphReader({file.owner, external}).read_graph(graph, 0);
+    model.opset = read_opset(opsets);
+    GraphReader reader({file.owner, external});
+    model.graph = reader.read_graph(graph, 0);
+    for (const std::string_view function : functions) reader.read_function(function, model);
   } catch (const protozero::exception&) {
     return std::nullopt;
   }

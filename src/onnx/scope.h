@@ -11,7 +11,9 @@ namespace fusible::onnx {
 /// A sequence of tensors. It exists only during the import: `at` adds the nodes that give one of them.
 struct Sequence {
   Dim length;
-  std::function<Value(const Dim& position)> at;
+  std::function<Value(const Dim& position)> at{};
+  /// For one that a loop has made and that is only concatenated: the result of that. It has no other member.
+  std::optional<Value> joined{};
 };
 
 /// A constant of that name. 4-bit elements stay packed in it.
@@ -29,6 +31,9 @@ class Scope {
   void define(std::string_view name, Entry entry);
 
   Value find(std::string_view name);
+  bool is_sequence(std::string_view name) {
+    return !name.empty() && std::holds_alternative<Sequence>(find_entry(name));
+  }
   const Sequence& find_sequence(std::string_view name);
 
  private:

@@ -212,10 +212,9 @@ Value add_transposed_convolution(Builder& b, Value x, const Convolution& convolu
   phases.push_back(filters);
   Dims shape{product(phases), channels};
   for (int64_t i = 0; i < axes; ++i) {
-    const Dim count = split[3 + 2 * i];
-    plain.weights = b.slice(plain.weights, 3 + 2 * i, count - 1, count, -1);
+    plain.weights = b.reverse(plain.weights, 3 + 2 * i);
     order.push_back(3 + 2 * i);
-    shape.push_back(count);
+    shape.push_back(split[3 + 2 * i]);
   }
   plain.weights = b.reshape(b.transpose(plain.weights, order), shape);
   std::optional<Value> bias = convolution.bias;

@@ -17,7 +17,10 @@ Value crop(Builder& b, Value x, const Dims& before, const Dims& after) {
   require(std::ssize(before) == b.rank(x) && after.size() == before.size(), "needs two pads for each axis");
   for (int axis = 0; axis < b.rank(x); ++axis) {
     const Dim start = max(0 - before[axis], 0);
-    x = b.slice(x, axis, start, b.shape(x)[axis] - start - max(0 - after[axis], 0));
+    const Dim removed = start + max(0 - after[axis], 0);
+    const Dim size = b.shape(x)[axis] - removed;
+    // As one term, or pads that depend on data would make the number of elements a very long formula.
+    x = b.slice(x, axis, start, removed.is_constant() ? size : max(size, 0));
   }
   return x;
 }

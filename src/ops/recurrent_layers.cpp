@@ -86,7 +86,7 @@ class LayerBuilder {
     const int64_t parameter_count = b_.shape(inputs[ops::Recurrence::kParameters])[1].value();
     for (const RecurrentLayer::Direction& direction : layer_.directions) {
       op.reversed.push_back(direction.reversed ? 1 : 0);
-      op.cells.push_back(Cell(layer_, direction, parameter_count, op.states).write());
+      op.cells.push_back(write_cell(layer_, direction, parameter_count, op.states));
     }
     std::vector<Value> results{b_.add(op, std::move(inputs))};
     for (int s = 1; s <= op.states; ++s) results.push_back({results[0].node, s});
@@ -165,6 +165,11 @@ class LayerBuilder {
 };
 
 }  // namespace
+
+Program write_cell(const RecurrentLayer& layer, const RecurrentLayer::Direction& direction, int64_t parameters,
+                   int64_t states) {
+  return Cell(layer, direction, parameters, states).write();
+}
 
 std::vector<Value> add_recurrent_layer(Builder& builder, const RecurrentLayer& layer) {
   ops::check_product_dtype(builder.dtype(layer.input));

@@ -38,6 +38,10 @@ struct RecurrentLayer {
   std::optional<Value> initial_cell;   // The same, for an LSTM
 };
 
+/// The program of one direction, for a Recurrence with so many parameters and states. It reads none of the values.
+Program write_cell(const RecurrentLayer& layer, const RecurrentLayer::Direction& direction, int64_t parameters,
+                   int64_t states);
+
 /// Returns the outputs [T, B, D, H], the final state [D, B, H] and, for an LSTM, the final cell state.
 std::vector<Value> add_recurrent_layer(Builder& builder, const RecurrentLayer& layer);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/flow.h"
 #include "ops/sources.h"
 
 namespace fusible {
@@ -34,6 +35,26 @@ std::vector<int> find_last_uses(const Graph& graph) {
   return last_use;
 }
 
+class ReferenceMachine final : public Machine {
+ public:
+  explicit ReferenceMachine(const CutGraph& cut) : cut_(cut) {}
+
+  std::vector<Tensor> run(int segment, std::span<const Tensor> inputs) override {
+    return evaluate_graph(cut_.segments[segment].graph, inputs);
+  }
+  Tensor to_host(const Tensor& tensor) override { return tensor; }
+
+  Tensor join(std::span<const Tensor> parts, DType dtype, const Shape& shape) override {
+    Tensor whole = Tensor::allocate(dtype, shape);
+    for (char* end = whole.as<char>(); const Tensor& part : parts)
+      end = std::copy_n(part.as<char>(), part.bytes(), end);
+    return whole;
+  }
+
+ private:
+  const CutGraph& cut_;
+};
+
 }  // namespace
 
 std::vector<Tensor> evaluate_node(const Node& node, std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
@@ -49,6 +70,13 @@ std::vector<Tensor> evaluate_node(const Node& node, std::span<const Tensor> inpu
 }
 
 std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> inputs, const Observer& observe) {
+  if (has_control(graph)) {
+    const CutGraph cut(graph);
+    ReferenceMachine machine(cut);
+    std::vector<Tensor> outputs = run_flow(cut, inputs, machine);
+    for (Tensor& output : outputs) output = convert(output, output.dtype);  // It may be one of the caller's inputs.
+    return outputs;
+  }
   std::vector<Shape> shapes;
   std::ranges::transform(inputs, std::back_inserter(shapes), &Tensor::shape);
   const Sizes sizes = solve_sizes(graph, shapes);

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "ops/expression.h"
+#include "ops/formulas.h"
 #include "ops/map.h"
 #include "passes/idioms.h"
 
@@ -111,8 +111,8 @@ class Simplifier {
     const Term root = term(out_.apply(opcode, std::move(operands)));
     if (only_widens_) return root.number();
     for (const auto rule : {&Simplifier::fold_constants, &Simplifier::drop_neutral, &Simplifier::decide,
-                            &Simplifier::spell_power, &Simplifier::spell_softmax, &Simplifier::spell_division,
-                            &Simplifier::spell_scale, &Simplifier::spell_triple}) {
+                            &Simplifier::spell_power, &Simplifier::spell_softmax, &Simplifier::spell_log_softmax,
+                            &Simplifier::spell_division, &Simplifier::spell_scale, &Simplifier::spell_triple}) {
       if (const Result result = (this->*rule)(root)) return *result;
     }
     return root.number();
@@ -176,6 +176,17 @@ class Simplifier {
     if (!is_shifted && tests_for_nan_) return {};
     const Expr power = is_shifted ? expr(root[0]) : exp(expr(x) - row_max(expr(x)));
     return (power * (1 / row_sum(power))).instruction();
+  }
+
+  // s - log(row_sum(exp(s))) for s = x - row_max(x) -> the spelling that keeps the digits of a result near 0.
+  Result spell_log_softmax(Term root) {
+    if (!root.is(kSubtract) || !root[1].is(kLog) || !root[1][0].is(kRowSum)) return {};
+    const Term shifted = root[0];
+    const Term power = root[1][0][0];
+    const bool is_shifted = shifted.is(kSubtract) && shifted[1].is(kRowMax) && shifted[1][0] == shifted[0];
+    return is_shifted && power.is(kExp) && power[0] == shifted
+               ? Result(formulas::log_softmax(expr(shifted[0])).instruction())
+               : Result();
   }
 
   // x / sqrt(statistic) -> x * (1 / sqrt(statistic)). x / c -> x * (1 / c) where that is exact or allowed.

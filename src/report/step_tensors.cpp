@@ -4,6 +4,7 @@
 namespace fusible {
 
 std::vector<StepTensors> tensors_of_steps(const Engine& engine, const NamedShapes& shapes) {
+  if (engine.state().segmented) return std::vector<StepTensors>(engine.plan(shapes).steps.size());
   CompiledModel& model = *engine.state().compiled;
   const Sizes sizes = solve_sizes(model.graph(), engine.complete_shapes(shapes));
   const auto add = [&](const Access& access, std::vector<TensorInfo>& tensors) {

@@ -129,6 +129,23 @@ void conclude(Verification& report) {
                                 label_of({.name = first->name, .layer = first->layer}), say_trouble(*first));
 }
 
+void add_steps(const SegmentCall& call, bool has_tolerance, Verification& report) {
+  CompiledModel& model = *call.engine.state().compiled;
+  const std::vector<Tensor> arguments = order_inputs(call.engine.inputs(), call.inputs);
+  NamedShapes shapes;
+  for (const auto& [name, input] : call.inputs) shapes[name] = input.shape;
+  report::Stepper stepper(model, arguments, solve_sizes(model.graph(), call.engine.complete_shapes(shapes)));
+  for (const Step& step : stepper.steps()) {
+    if (!has_tolerance) report.tolerance = std::max(report.tolerance, tolerance_of(step.region));
+  }
+  Verification part{.tolerance = report.tolerance};
+  for (const StepReport& step : call.engine.plan(shapes).steps) {
+    part.steps.push_back({step.name, step.layer, step.precision, step.sources});
+  }
+  check_steps(stepper, model.lowered().fused_graph, arguments, part);
+  report.steps.insert(report.steps.end(), part.steps.begin(), part.steps.end());
+}
+
 }  // namespace
 
 bool can_run_on_gpu(std::string_view target) {
@@ -142,34 +159,24 @@ bool can_run_on_gpu(std::string_view target) {
 
 Verification verify(const Engine& engine, const NamedTensors& inputs, std::optional<double> tolerance) {
   require(tolerance.value_or(0) >= 0, "the tolerance must not be negative");
-  CompiledModel& model = *engine.state().compiled;
-  std::vector<Tensor> arguments;
-  std::vector<Shape> shapes;
-  NamedShapes named_shapes;
-  for (const Tensor& input : order_inputs(engine.inputs(), inputs)) {
-    arguments.push_back(input.device == Device{} ? input : Tensor::allocate(input.dtype, input.shape));
-    if (input.device != Device{}) engine.copy(input, arguments.back());
-    named_shapes[engine.inputs()[shapes.size()].name] = input.shape;
-    shapes.push_back(input.shape);
+  NamedTensors on_host = inputs;
+  for (auto& [name, input] : on_host) {
+    if (input.device != Device{}) input = copy_to_host(backend_of(engine), input, nullptr);
   }
   const NamedTensors outputs = engine.run(inputs);
   // The outputs are judged by the graph as it was imported, so that the passes are judged too.
-  auto expected = std::async(std::launch::async, [&] { return evaluate_graph(model.graph(), arguments); });
+  auto expected = std::async(std::launch::async,
+                             [&] { return evaluate_graph(graph_of(engine), order_inputs(engine.inputs(), on_host)); });
 
-  report::Stepper stepper(model, arguments, solve_sizes(model.graph(), shapes));
   Verification report{.device = name_of(engine.device()), .tolerance = tolerance.value_or(tolerance_of({}))};
   const std::string& target = engine.state().settings.target;
   if (engine.device() == Device{} && !target.empty() && target != "cpu") report.device += ", rounding as on " + target;
-  for (const Step& step : stepper.steps()) {
-    if (!tolerance) report.tolerance = std::max(report.tolerance, tolerance_of(step.region));
-  }
-  for (const StepReport& step : engine.plan(named_shapes).steps) {
-    report.steps.push_back({step.name, step.layer, step.precision, step.sources});
-  }
-  check_steps(stepper, model.lowered().fused_graph, arguments, report);
+  for (const SegmentCall& call : trace_segments(engine, on_host)) add_steps(call, tolerance.has_value(), report);
   for (const Tensor& reference : expected.get()) {
     const std::string& name = engine.outputs()[report.outputs.size()].name;
-    judge(outputs.at(name), reference.dtype, reference, report.tolerance, report.outputs.emplace_back(Check{name}));
+    const Tensor& output = outputs.at(name);
+    Check& check = report.outputs.emplace_back(Check{.name = name, .finding = Check::Finding::kOff, .error = 1});
+    if (output.shape == reference.shape) judge(output, reference.dtype, reference, report.tolerance, check = {name});
   }
   conclude(report);
   return report;

@@ -7,10 +7,13 @@ from models import STRICT_TOLERANCE, assert_close, make_model, run_onnxruntime, 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where engines run")
+    parser.addoption("--large", action="store_true", help="also download and run published models")
     parser.addoption("--target", help="whose kernels a GPU runs, such as rtx4090; by default its own")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("large") and not item.config.getoption("large"):
+        pytest.skip("needs --large")
     if item.get_closest_marker("gpu") and item.config.getoption("device") == "cpu":
         pytest.skip("needs --device cuda")
 

@@ -39,7 +39,10 @@ def make_model(nodes, inputs, outputs=None, *, constants=None, axes=None, opset=
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants or {}).items()],
     )
-    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
+    opsets = {"": opset} | {node.domain: 1 for node in nodes if node.domain == "com.microsoft"}
+    return helper.make_model(
+        graph, ir_version=10, opset_imports=[helper.make_opsetid(*item) for item in opsets.items()]
+    )
 
 
 def save(model, folder, **options):

@@ -109,7 +109,7 @@ def test_all_unsupported_ops_are_listed_at_once(tmp_path):
         ("y = Concat<axis=2>(x, x)", "axis 2 is out of range"),
         ("y = Squeeze(x, one)", "is 3, but must be 1"),
         ("y = LeakyRelu<alpha=1>(x)", "'alpha' has the wrong type"),
-        ("s = Cast<to=7>(x) y = Expand(x, s)", "'s' depends on data"),
+        ("s = Cast<to=7>(x) y = ReduceSum(x, s)", "'s' depends on data"),
         ("y = SplitToSequence(x)", "'y' is a sequence"),
         ("y = Reshape(x, long)", "above the limit of 16"),
         ("y = ConstantOfShape(vast)", "overflows"),

@@ -135,3 +135,9 @@ def test_a_patch_embedding_is_a_product(judge):
 def test_a_refusal_names_its_cause(tmp_path, nodes, message):
     with pytest.raises(fusible.Error, match=message):
         fusible.compile(save(make_model(nodes, {"x": normal(2, 3, 4)}, opset=23), tmp_path), device="cpu")
+
+
+@pytest.mark.parametrize("shape", [(2, 7, 8), (1, 3001, 70), (3, 1, 130)])
+def test_rows_that_lie_side_by_side(judge, shape):
+    nodes = "a = Softmax <axis = 1> (x)  b = ReduceMax(x, axis)  c = ArgMin <axis = 1> (x)"
+    judge(nodes, {"x": normal(*shape)}, constants={"axis": np.int64([1])})

@@ -239,6 +239,9 @@ Vector erf(Vector x) {
   return por(pselect(pcmp_lt(size, splat(1)), small, large), pxor(x, size));
 }
 
+Vector sin(Vector x) { return psin(x); }
+Vector cos(Vector x) { return pcos(x); }
+
 Vector add(Vector a, Vector b) { return padd(a, b); }
 Vector subtract(Vector a, Vector b) { return psub(a, b); }
 Vector times(Vector a, Vector b) { return pmul(a, b); }
@@ -332,6 +335,8 @@ constinit const Kernels kKernels{.name = EIGEN_MAKESTRING(FUSIBLE_SIMD),
                                  .tanh = transform<tanh, 0>,
                                  .sigmoid = transform<sigmoid, 0>,
                                  .erf = transform<erf, 0>,
+                                 .sin = transform<sin, 0>,
+                                 .cos = transform<cos, 0>,
                                  .f16_to_f32 = convert<Eigen::half, float>,
                                  .f32_to_f16 = convert<float, Eigen::half>,
                                  .sum = sum,

@@ -40,7 +40,7 @@ struct Kernels {
   /// The float32 instructions that recurrent cells spend their time in.
   Loop add, subtract, times, divide, minimum, maximum, lerp;
   /// On float32, within a few units in the last place.
-  Loop exp, tanh, sigmoid, erf;
+  Loop exp, tanh, sigmoid, erf, sin, cos;
   Loop f16_to_f32, f32_to_f16;
   /// As kRowSum and kRowMax.
   float (*sum)(const float* values, std::int64_t count);

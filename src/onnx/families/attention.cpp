@@ -113,6 +113,71 @@ Values attention(const Call& call) {
   return {join_heads(call, y), k, v, b.cast(stages[shown], dtype)};
 }
 
+// Attention with subgraphs that change the scores and the probabilities.
+Values flex_attention(const Call& call) {
+  Builder& b = call.builder;
+  const Values in = call.inputs(3);
+  const auto [dtype, shape] = b.type(in[0]);
+  require(std::ranges::all_of(in, [&](Value x) { return b.rank(x) == 4; }) && shape[3].is_constant(),
+          "needs inputs of 4 axes, and a static head size");
+  const DType wide =
+      call.has("softmax_precision") ? to_dtype(call.attribute<int64_t>("softmax_precision")) : computed_as(dtype);
+  const auto change = [&](Value x, std::string_view name) {
+    return call.has(name) ? call.inline_graph(call.attribute<ModelGraph>(name), {x}).at(0) : x;
+  };
+  const Value products =
+      b.matmul(in[0], b.transpose(repeat_heads(b, in[1], shape[1]), {0, 1, 3, 2}), computed_as(dtype));
+  const Value scores = b.map(
+      {products}, [&](auto x) { return (x[0] * call.real("scale", 1 / std::sqrt(shape[3].value()))).cast(wide); });
+  const Value weights = b.map_rows({change(scores, "score_mod")}, {3}, [](auto x) { return formulas::softmax(x[0]); });
+  const Value values = b.cast(repeat_heads(b, in[2], shape[1]), wide);
+  return {b.cast(b.matmul(change(weights, "prob_mod"), values, wide), dtype)};
+}
+
+// A loop over the tokens, whose state is a matrix for each head of values.
+Values linear_attention(const Call& call) {
+  Builder& b = call.builder;
+  const bool has_value_heads = call.integer("v_num_heads", 0) > 0;
+  const Value v = split_heads(call, 2, has_value_heads ? "v_num_heads" : "kv_num_heads");
+  const Dim heads = b.shape(v)[1];
+  const Value k = repeat_heads(b, split_heads(call, 1, "kv_num_heads"), heads);
+  const Value q = has_value_heads ? repeat_heads(b, split_heads(call, 0, "q_num_heads"), heads)
+                                  : split_heads(call, 0, "q_num_heads");
+  const Dims shape{b.shape(k)[0], heads, b.shape(k)[3], b.shape(v)[3]};
+  require(shape[2].is_constant(), "needs a static head size");
+  const std::string_view rule = call.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const double scale = call.real("scale", 0) != 0 ? call.real("scale", 0) : 1 / std::sqrt(shape[2].value());
+  const DType kept = b.dtype(call.optional_input(3).value_or(q));
+  const auto apply = [&](Value state, Value vector) {
+    return b.reduce({state, b.unsqueeze(vector, 3)}, {2}, false, [](auto in) { return row_sum(in[0] * in[1]); });
+  };
+  const auto step = [&](Value number, std::span<const Value> carried) {
+    const auto token = [&](Value x, int64_t axis) { return b.cast(b.gather(x, number, axis), DType::kF32); };
+    Value state = carried[0];
+    Value value = token(v, 2);
+    if (rule.starts_with("gated")) {
+      const Value decay =
+          b.reshape(token(call.input(4), 1), {shape[0], heads, floor_div(b.shape(call.input(4)).back(), heads), 1});
+      state = b.map({state, decay}, [](auto in) { return in[0] * exp(in[1]); });
+    }
+    if (rule.ends_with("delta")) {
+      value = b.map({value, apply(state, token(k, 2)), b.unsqueeze(token(call.input(5), 1), 2)},
+                    [](auto in) { return in[2] * (in[0] - in[1]); });
+    }
+    state = b.map({state, b.unsqueeze(token(k, 2), 3), b.unsqueeze(value, 2)},
+                  [](auto in) { return in[0] + in[1] * in[2]; });
+    const Value read = b.map({apply(repeat_heads(b, state, b.shape(q)[1]), token(q, 2))},
+                             [&](auto in) { return (in[0] * scale).cast(b.dtype(q)); });
+    LoopStep written{.carried = {state}, .pieces = {b.unsqueeze(read, 0)}};
+    if (call.node.outputs.size() > 2) written.pieces.push_back(b.unsqueeze(b.cast(state, kept), 0));
+    return written;
+  };
+  const Value start = call.optional_input(3) ? b.cast(b.conform(call.input(3), shape, "the past state"), DType::kF32)
+                                             : b.splat(0.0, DType::kF32, shape);
+  const Values results = add_loop(b, {b.shape(k)[2], {}, {start}, step});
+  return {join_heads(call, b.move_axis(results[1], 0, 2)), b.cast(results[0], kept), b.move_axis(results.back(), 0, 1)};
+}
+
 Values rotary_embedding(const Call& call) {
   Builder& b = call.builder;
   const Value x = split_heads(call, 0, "num_heads");
@@ -159,7 +224,11 @@ Values triangle(const Call& call) {
 }  // namespace
 
 OpTable attention_ops() {
-  return {{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}, {"Trilu", triangle}};
+  return {{"Attention", attention},
+          {"LinearAttention", linear_attention},
+          {"ai.onnx.preview.FlexAttention", flex_attention},
+          {"RotaryEmbedding", rotary_embedding},
+          {"Trilu", triangle}};
 }
 
 }  // namespace fusible::onnx

@@ -59,22 +59,32 @@ Values range(const Call& call) {
   const Value start = bounds[0];
   const Value delta = bounds[2];
   require(b.known_integers(b.cast(delta, DType::kBool)) != Dims{0}, "delta cannot be 0");
-  const auto count = b.known_integers(b.map(bounds, [](auto in) {
+  const Value count = b.map(bounds, [](auto in) {
     // With both signs turned, a symbolic distance has a positive divisor.
     const Expr distance = select(in[2] < 0, in[0] - in[1], in[1] - in[0]);
     return max(ceil(distance.cast(DType::kF64) / abs(in[2]).cast(DType::kF64)).cast(DType::kI64), 0);
-  }));
-  if (!count) fail("the number of elements must follow from constants and shapes, but it depends on data");
-  return {b.map({b.add(ops::Iota{count->front()}), start, delta},
-                [](auto in) { return in[1] + in[0].cast(in[1].dtype()) * in[2]; })};
+  });
+  return {b.map({b.add(ops::Iota{b.measure(count, /*is_signed=*/false)[0]}), start, delta}, [](auto in) {
+    return (in[1].widen() + in[0].cast(in[1].widen().dtype()) * in[2].widen()).cast(in[1].dtype());
+  })};
+}
+
+Values eye_like(const Call& call) {
+  Builder& b = call.builder;
+  const auto [dtype, shape] = b.type(call.input(0));
+  require(shape.size() == 2, "needs 2 axes, not {}", shape.size());
+  const Value ones = b.map({b.positions_along(shape, 0), b.size(call.integer("k", 0)), b.positions_along(shape, 1)},
+                           [](auto in) { return equal(in[0] + in[1], in[2]); });
+  return {b.cast(ones, call.has("dtype") ? to_dtype(call.attribute<int64_t>("dtype")) : dtype)};
 }
 
 }  // namespace
 
 OpTable constant_ops() {
   return {
-      {"Constant", constant}, {"ConstantOfShape", constant_of_shape}, {"Range", range}, {"Shape", shape},
-      {"Size", size},
+      {"Constant", constant}, {"ConstantOfShape", constant_of_shape},
+      {"EyeLike", eye_like},  {"Range", range},
+      {"Shape", shape},       {"Size", size},
   };
 }
 

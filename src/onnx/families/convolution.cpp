@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "onnx/call.h"
-#include "onnx/families/shared.h"
 #include "ops/indexing.h"
 #include "ops/windows.h"
 
@@ -50,6 +49,13 @@ Sliding read_sliding(const Call& call, const Dims& places, const Dims& taps) {
     share_pads(call, max(end - places[i], 0), sliding.before[i], sliding.after[i]);
   }
   return sliding;
+}
+
+Values convolution(const Call& call) {
+  Builder& b = call.builder;
+  const Sliding sliding = read_sliding(call, places_of(b, call.input(0)), places_of(b, call.input(1)));
+  return {
+      add_convolution(b, call.input(0), {call.input(1), call.optional_input(2), sliding, call.integer("group", 1)})};
 }
 
 Values transposed_convolution(const Call& call) {
@@ -190,19 +196,12 @@ Values columns_to_image(const Call& call) {
 
 }  // namespace
 
-Value convolve(const Call& call, Value x, Value weights, std::optional<Value> bias) {
-  Builder& b = call.builder;
-  const Sliding sliding = read_sliding(call, places_of(b, x), places_of(b, weights));
-  return add_convolution(b, x, {weights, bias, sliding, call.integer("group", 1)});
-}
-
 OpTable convolution_ops() {
   return {
       {"AveragePool", average_pool},
       {"CausalConvWithState", causal_convolution},
       {"Col2Im", columns_to_image},
-      {"Conv",
-       [](const Call& call) { return Values{convolve(call, call.input(0), call.input(1), call.optional_input(2))}; }},
+      {"Conv", convolution},
       {"ConvTranspose", transposed_convolution},
       {"GlobalAveragePool", global_pool([](Expr x, const Call&) { return row_mean(x); })},
       {"GlobalLpPool", global_pool(lp_norm)},

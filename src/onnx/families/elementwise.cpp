@@ -62,9 +62,12 @@ Expr mod(Arguments in, const Call& call) {
 }
 
 Expr bit_shift(Arguments in, const Call& call) {
-  require(is_unsigned_integer(in[0].dtype()) && call.has("direction"), "needs unsigned integers and a direction");
-  const Expr factor = formulas::power_of_two(in[1]);
-  return call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? in[0] * factor : in[0] / factor;
+  require(is_integer(in[0].dtype()) && call.has("direction"), "needs integers and a direction");
+  const auto bits = [](Expr x) { return is_signed_integer(x.dtype()) ? x.cast(DType::kU64) : x; };
+  const Expr factor = formulas::power_of_two(bits(in[1]));
+  if (call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return (bits(in[0]) * factor).cast(in[0].dtype());
+  const auto shifted = [&](Expr x) { return (bits(x) / factor).cast(x.dtype()); };
+  return is_signed_integer(in[0].dtype()) ? select(in[0] < 0, ~shifted(~in[0]), shifted(in[0])) : shifted(in[0]);
 }
 
 Expr is_infinite(Arguments in, const Call& call) {

@@ -2,6 +2,7 @@
 #include "ops/indexing.h"
 
 #include "onnx/call.h"
+#include "ops/formulas.h"
 
 namespace fusible::onnx {
 namespace {
@@ -42,8 +43,24 @@ Lowering gather_at(Values (*points)(const Call&)) {
   return [=](const Call& call) -> Values { return {add_gather_points(call.builder, call.input(0), points(call))}; };
 }
 
+// The old element counts too, and integers round down.
+Value scatter_mean(Builder& b, Value x, const Values& points, Value updates) {
+  const auto sum = [&](Value data, Value terms) {
+    return add_scatter_points(b, data, points, terms, ops::Combine::kAdd);
+  };
+  const DType wide = is_float(b.dtype(x)) ? DType::kF64 : DType::kI64;
+  return b.map(
+      {sum(b.cast(x, wide), b.cast(updates, wide)), sum(b.splat(1.0, wide, b.shape(x)), b.scalar(1.0, wide))},
+      [&](auto in) {
+        return ((is_float(wide) ? in[0] : in[0] - formulas::floored_remainder(in[0], in[1])) / in[1]).cast(b.dtype(x));
+      });
+}
+
 Lowering scatter_at(Values (*points)(const Call&)) {
   return [=](const Call& call) -> Values {
+    if (call.has("reduction") && call.attribute<std::string_view>("reduction") == "mean") {
+      return {scatter_mean(call.builder, call.input(0), points(call), call.input(2))};
+    }
     const auto combine = call.choose<ops::Combine>("reduction", {"none", "add", "mul", "min", "max"});
     return {add_scatter_points(call.builder, call.input(0), points(call), call.input(2), combine)};
   };
@@ -81,9 +98,8 @@ Values reverse_sequence(const Call& call) {
 
 Values top_k(const Call& call) {
   constexpr int64_t kCountAsInput = 10;
-  const Dims count = call.model.opset >= kCountAsInput ? call.size_input(1, "K") : Dims{call.attribute<int64_t>("k")};
-  require(count.size() == 1, "the input 'K' must have one element, not {}", count.size());
-  return add_sorted(call.builder, call.input(0), axis_of(call, -1), count[0], call.integer("largest", 1) != 0);
+  const Dim count = call.model.opset >= kCountAsInput ? call.size_number(1, "K") : call.attribute<int64_t>("k");
+  return add_sorted(call.builder, call.input(0), axis_of(call, -1), count, call.integer("largest", 1) != 0);
 }
 
 Values one_hot(const Call& call) {
@@ -91,9 +107,7 @@ Values one_hot(const Call& call) {
   const int64_t axis = normalize_axis(call.integer("axis", -1), b.rank(call.input(0)) + 1);
   const Value indices = b.unsqueeze(b.cast(call.input(0), DType::kI64), axis);
   Dims shape = b.shape(indices);
-  const auto depth = b.known_integers(b.reshape(b.cast(call.input(1), DType::kI64), {}));
-  if (!depth) fail("the input 'depth' must follow from constants and shapes");
-  shape[axis] = depth->front();
+  shape[axis] = b.measure(b.reshape(b.cast(call.input(1), DType::kI64), {}), /*is_signed=*/false)[0];
   const Values values = b.split(b.conform(call.input(2), {2}, "the values"), 0, {1, 1});
   return {b.map({indices, b.size(shape[axis]), b.positions_along(shape, axis), values[1], values[0]},
                 [](auto in) { return select(equal(select(in[0] < 0, in[0] + in[1], in[0]), in[2]), in[3], in[4]); })};

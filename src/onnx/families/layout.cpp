@@ -19,7 +19,7 @@ int64_t axis_of_input(const Call& call) {
 Values reshape(const Call& call) {
   const Value x = call.input(0);
   const Dims old = call.builder.shape(x);
-  Dims shape = call.known_input(1, "shape");
+  Dims shape = call.size_input(1, "shape");
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] != 0 || call.flag("allowzero")) continue;
     require(axis < old.size(), "the shape {} copies axis {}, which the input does not have", to_string(shape), axis);

@@ -18,8 +18,10 @@ Values gemm(const Call& call) {
   Builder& b = call.builder;
   const auto operand = [&](std::size_t i, std::string_view transposed) {
     const Value x = call.input(i);
-    require(b.rank(x) == 2, "input {} must have 2 axes, not {}", i, b.rank(x));
-    return call.flag(transposed) ? b.transpose(x, {1, 0}) : x;
+    constexpr int64_t kTakesAnyRows = 29;
+    const bool is_rows = i == 0 && call.model.opset >= kTakesAnyRows;
+    require(is_rows || b.rank(x) == 2, "input {} must have 2 axes, not {}", i, b.rank(x));
+    return call.flag(transposed) && b.rank(x) > 1 ? b.move_axis(x, b.rank(x) - 2, b.rank(x) - 1) : x;
   };
   const Value left = operand(0, "transA");
   const Value right = operand(1, "transB");

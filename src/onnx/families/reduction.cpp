@@ -66,13 +66,9 @@ Lowering cumulative(ops::Combine combine) {
   return [=](const Call& call) -> Values {
     Builder& b = call.builder;
     Value x = call.input(0);
-    const Dim given = call.optional_input(1) ? call.known_number(1, "axis") : call.integer("axis", 0);
-    require(given.is_constant(), "the axis cannot depend on a dynamic size");
-    const int64_t axis = normalize_axis(given.value(), b.rank(x));
-    const Dim size = b.shape(x)[axis];
-    const auto turn = [&](Value value) {
-      return call.flag("reverse") ? b.slice(value, axis, size - 1, size, -1) : value;
-    };
+    const int64_t axis =
+        normalize_axis(call.optional_input(1) ? call.static_number(1, "axis") : call.integer("axis", 0), b.rank(x));
+    const auto turn = [&](Value value) { return call.flag("reverse") ? b.reverse(value, axis) : value; };
     x = turn(x);
     if (call.flag("exclusive")) {
       Dims before(b.rank(x));

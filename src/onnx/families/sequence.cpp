@@ -1,4 +1,4 @@
-// Sequences of tensors, as far as PyTorch's dynamo exporter uses them to spell unbind, chunk and split.
+// Sequences of tensors, as exporters use them to spell lists, unbind, chunk and split.
 #include "onnx/call.h"
 
 namespace fusible::onnx {
@@ -15,11 +15,20 @@ Sequence equal_pieces(Builder& b, Value x, int64_t axis, const Dim& size, bool k
           }};
 }
 
-Sequence given_pieces(Builder& b, Value x, int64_t axis, const Dims& sizes) {
-  return {std::ssize(sizes), [pieces = b.split(x, axis, sizes)](const Dim& position) {
-            require(position.is_constant(), "the input 'position' cannot depend on a dynamic size");
+Sequence listed(Values pieces) {
+  return {std::ssize(pieces), [pieces](const Dim& position) {
+            require(position.is_constant(), "the input 'position' must follow from constants and static sizes");
             return pieces[position.value()];
           }};
+}
+
+Values elements_of(const Call& call) {
+  const Sequence& sequence = call.scope.find_sequence(call.node.inputs.empty() ? "" : call.node.inputs[0]);
+  require(sequence.length.is_constant() && sequence.length.value() <= kMostNodes,
+          "the length of the sequence must be static");
+  Values elements;
+  for (int64_t i = 0; i < sequence.length.value(); ++i) elements.push_back(sequence.at(i));
+  return elements;
 }
 
 Sequence pieces_of(const Call& call) {
@@ -27,19 +36,61 @@ Sequence pieces_of(const Call& call) {
   const Value x = call.input(0);
   const int64_t axis = normalize_axis(call.integer("axis", 0), b.rank(x));
   if (!call.optional_input(1)) return equal_pieces(b, x, axis, 1, call.integer("keepdims", 1) != 0);
-  const Dims sizes = call.known_input(1, "split");
-  return b.rank(call.input(1)) == 0 ? equal_pieces(b, x, axis, sizes[0], true) : given_pieces(b, x, axis, sizes);
+  const Dims sizes = call.size_input(1, "split");
+  return b.rank(call.input(1)) == 0 ? equal_pieces(b, x, axis, sizes[0], true) : listed(b.split(x, axis, sizes));
 }
 
-Values split_to_sequence(const Call& call) {
-  require(call.node.outputs.size() == 1, "needs 1 output, got {}", call.node.outputs.size());
-  call.scope.define(call.node.outputs[0], pieces_of(call));
-  return {};
+Lowering giving(Sequence (*make)(const Call&)) {
+  return [=](const Call& call) -> Values {
+    require(call.node.outputs.size() == 1, "needs 1 output, got {}", call.node.outputs.size());
+    call.scope.define(call.node.outputs[0], make(call));
+    return {kDefinedInScope};
+  };
+}
+
+// From 0 to `last`, which it is by default.
+int64_t position_in(const Call& call, std::size_t input, const Values& elements, int64_t last) {
+  const int64_t given = call.optional_input(input) ? call.static_number(input, "position") : last;
+  const int64_t position = given < 0 ? given + std::ssize(elements) : given;
+  require(0 <= position && position <= last, "position {} is outside a sequence of {}", given, elements.size());
+  return position;
+}
+
+Sequence insert(const Call& call) {
+  Values elements = elements_of(call);
+  elements.insert(elements.begin() + position_in(call, 2, elements, std::ssize(elements)), call.input(1));
+  return listed(std::move(elements));
+}
+
+Sequence erase(const Call& call) {
+  Values elements = elements_of(call);
+  elements.erase(elements.begin() + position_in(call, 1, elements, std::ssize(elements) - 1));
+  return listed(std::move(elements));
+}
+
+Values length(const Call& call) {
+  require(!call.node.inputs.empty(), "input 0 is missing");
+  return {call.builder.size(call.scope.find_sequence(call.node.inputs[0]).length)};
+}
+
+Values concatenate(const Call& call) {
+  Builder& b = call.builder;
+  require(!call.node.inputs.empty(), "input 0 is missing");
+  if (const auto joined = call.scope.find_sequence(call.node.inputs[0]).joined) return {*joined};
+  Values elements = elements_of(call);
+  require(!elements.empty(), "the sequence is empty");
+  const bool stacks = call.flag("new_axis");
+  const int64_t axis = normalize_axis(call.attribute<int64_t>("axis"), b.rank(elements[0]) + (stacks ? 1 : 0));
+  for (Value& element : elements) {
+    require(b.rank(element) >= axis, "the elements differ in rank");
+    if (stacks) element = b.unsqueeze(element, axis);
+  }
+  return {b.concat(elements, axis)};
 }
 
 Values sequence_at(const Call& call) {
   const Dim given = call.known_number(1, "position");
-  const auto& [length, at] = call.scope.find_sequence(call.node.inputs[0]);
+  const auto& [length, at, joined] = call.scope.find_sequence(call.node.inputs[0]);
   const Dim position = from_start(given, length);
   call.builder.require_size(max(max(0 - position, position + 1 - length), 0), 0,
                             "the distance by which the position lies outside the sequence");
@@ -48,6 +99,17 @@ Values sequence_at(const Call& call) {
 
 }  // namespace
 
-OpTable sequence_ops() { return {{"SequenceAt", sequence_at}, {"SplitToSequence", split_to_sequence}}; }
+OpTable sequence_ops() {
+  return {
+      {"ConcatFromSequence", concatenate},
+      {"SequenceAt", sequence_at},
+      {"SequenceConstruct", giving([](const Call& call) { return listed(call.inputs()); })},
+      {"SequenceEmpty", giving([](const Call&) { return listed({}); })},
+      {"SequenceErase", giving(erase)},
+      {"SequenceInsert", giving(insert)},
+      {"SequenceLength", length},
+      {"SplitToSequence", giving(pieces_of)},
+  };
+}
 
 }  // namespace fusible::onnx

@@ -1,6 +1,5 @@
 // What a traced PyTorch program means, and no op of ONNX's says.
 #include "onnx/call.h"
-#include "ops/formulas.h"
 
 namespace fusible::onnx {
 namespace {
@@ -21,18 +20,10 @@ Values mixed_arithmetic(const Call& call) {
   })};
 }
 
-Lowering function(Expr (*formula)(Expr)) {
-  return [=](const Call& call) -> Values {
-    return {call.builder.map(call.inputs(1), [&](auto in) { return formula(in[0].widen()).cast(in[0].dtype()); })};
-  };
-}
-
 }  // namespace
 
 OpTable tracing_ops() {
   return {
-      {"fusible.Expm1", function([](Expr x) { return expm1(x); })},
-      {"fusible.Log1p", function(formulas::log1p)},
       {"fusible.MixedArithmetic", mixed_arithmetic},
       {"fusible.Require", require_condition},
   };

@@ -88,6 +88,11 @@ const std::vector<ModelSpec> kModels = {
     {"attention_no_keys", AttentionSpec{5, 0, 8, 8}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32, true, true}},
     {"attention_strict", AttentionSpec{33, 40, 256, 256, DType::kF32}, Precision::kStrict},
+    {"image", ImageSpec{19, 16, 24}},
+    {"image_grouped", ImageSpec{9, 6, 10, 2, DType::kF16}},
+    {"image_depthwise", ImageSpec{12, 8, 8, 8}},
+    {"ordered_long", OrderedSpec{3, 2500}},
+    {"ordered_many", OrderedSpec{600, 7, DType::kI64}},
     {"gather", GatherSpec{50, 24}},
     {"gather_odd", GatherSpec{50, 7}},
 };

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "ops/attention.h"
+#include "ops/convolution.h"
 #include "ops/formulas.h"
+#include "ops/indexing.h"
 #include "ops/map.h"
 
 namespace fusible {
@@ -158,6 +160,29 @@ void ModelTest::add(const AttentionSpec& spec) {
   const ops::Attention attention{Expr::finish({&score, 1}), spec.is_causal ? Dims{keys - queries} : Dims{}, true,
                                  spec.dtype};
   output(b_->transpose(b_->add(attention, inputs), {0, 2, 1, 3}));
+}
+
+void ModelTest::add(const ImageSpec& spec) {
+  const Value x = input(random(spec.dtype, {2, spec.channels, spec.side, spec.side}),
+                        {Dim::symbol(0), spec.channels, Dim::symbol(1), spec.side});
+  const Value weights = constant(random(spec.dtype, {spec.filters, spec.channels / spec.groups, 3, 3}));
+  const Sliding sliding{{2, 1}, {1, 1}, {1, 1}, {1, 0}};
+  const Value y =
+      add_convolution(*b_, x, {weights, constant(random(spec.dtype, {spec.filters})), sliding, spec.groups});
+  output(add_max_pool(*b_, y, {{2, 2}, sliding}));
+}
+
+void ModelTest::add(const OrderedSpec& spec) {
+  std::vector<Scalar> values;
+  std::vector<Scalar> positions;
+  for (int64_t i = 0; i < spec.rows * spec.columns; ++i) values.emplace_back(i * i % 23 - 11);
+  for (int64_t i = 0; i < spec.rows; ++i) positions.emplace_back(i * i % spec.rows);
+  const Value x =
+      input(cpu::tensor_of(spec.dtype, {spec.rows, spec.columns}, values), {Dim::symbol(0), Dim::symbol(1)});
+  const Value rows = input(cpu::tensor_of(DType::kI64, {spec.rows}, positions), {Dim::symbol(0)});
+  output(add_accumulation(*b_, x, 1, ops::Combine::kAdd));
+  output(b_->add(ops::Sort{floor_div(Dim::symbol(1), 3), true}, {x}));
+  output(b_->add(ops::Scatter{ops::Combine::kAdd}, {x, rows, x}));
 }
 
 void ModelTest::add(const OpcodesSpec& spec) {

@@ -62,6 +62,18 @@ struct AttentionSpec {
   double gain = 4;
 };
 
+/// A padded convolution with a stride, and then a pool that is padded too.
+struct ImageSpec {
+  int64_t side = 0, channels = 0, filters = 0, groups = 1;
+  DType dtype = DType::kF32;
+};
+
+/// A running sum, the first third in sorted order, and a scatter that adds, with repeated positions.
+struct OrderedSpec {
+  int64_t rows = 0, columns = 0;
+  DType dtype = DType::kF32;
+};
+
 /// One program with every opcode that the type has, and a cast to every type.
 struct OpcodesSpec {
   DType dtype = DType::kF32;
@@ -69,7 +81,8 @@ struct OpcodesSpec {
 
 struct ModelSpec {
   std::string name;
-  std::variant<LayerSpec, ProductSpec, HeadsSpec, QuantizedSpec, GatherSpec, RowsSpec, AttentionSpec, OpcodesSpec>
+  std::variant<LayerSpec, ProductSpec, HeadsSpec, QuantizedSpec, GatherSpec, RowsSpec, AttentionSpec, ImageSpec,
+               OrderedSpec, OpcodesSpec>
       shape;
   Precision precision = Precision::kAuto;
 
@@ -93,6 +106,8 @@ class ModelTest : public cpu::GraphTest {
   void add(const GatherSpec& spec);
   void add(const RowsSpec& spec);
   void add(const AttentionSpec& spec);
+  void add(const ImageSpec& spec);
+  void add(const OrderedSpec& spec);
   void add(const OpcodesSpec& spec);
 };
 

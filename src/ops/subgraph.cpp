@@ -1,0 +1,172 @@
+#include "ops/subgraph.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "ops/control.h"
+#include "ops/sources.h"
+
+namespace fusible {
+namespace {
+
+// An op shows its sizes only as text, in which a symbol is a word such as s3.
+void read_symbols(std::string_view text, Symbols& symbols) {
+  for (std::size_t at = text.find('s'); at != std::string_view::npos; at = text.find('s', at + 1)) {
+    int symbol = 0;
+    const bool starts_word = at == 0 || std::isalnum(static_cast<unsigned char>(text[at - 1])) == 0;
+    if (starts_word && std::from_chars(&text[at] + 1, text.data() + text.size(), symbol).ec == std::errc()) {
+      symbols.insert(symbol);
+    }
+  }
+}
+
+Symbols symbols_of(const Requirements& requirements) {
+  Symbols symbols;
+  for (const Requirement& requirement : requirements)
+    symbols.merge(symbols_of(Dims{requirement.got, requirement.wanted}));
+  return symbols;
+}
+
+}  // namespace
+
+Symbols symbols_of(std::span<const Dim> dims) {
+  Symbols symbols;
+  if (!is_static(dims)) read_symbols(to_string(dims), symbols);
+  return symbols;
+}
+
+Symbols symbols_of(const Node& node) {
+  Symbols symbols;
+  if (node.op.as<ops::Constant>() != nullptr) return symbols;
+  TextWriter writer;
+  node.op.write_attributes(writer);
+  writer("types", node.types);
+  read_symbols(writer.text, symbols);
+  for (const Graph& region : node.regions) {
+    Symbols outer = symbols_of(region);
+    for (const Node& inner : region.nodes()) {
+      for (const int own : symbols_of(ops::defined_by(inner.op))) outer.erase(own);
+    }
+    symbols.merge(outer);
+  }
+  return symbols;
+}
+
+Symbols symbols_of(const Graph& graph) {
+  Symbols symbols = symbols_of(graph.requirements);
+  for (const Node& node : graph.nodes()) symbols.merge(symbols_of(node));
+  return symbols;
+}
+
+std::vector<int> find_definitions(const Graph& graph) {
+  std::vector<int> definitions(graph.symbols.size(), -1);
+  for (int number = 0; const Node& node : graph.nodes()) {
+    for (const int symbol : symbols_of(ops::defined_by(node.op))) definitions.at(symbol) = number;
+    ++number;
+  }
+  return definitions;
+}
+
+bool has_control(const Graph& graph) { return std::ranges::any_of(graph.nodes(), ops::is_control, &Node::op); }
+
+std::vector<bool> find_recipes(const Graph& graph) {
+  std::vector<bool> is_recipe;
+  for (const Node& node : graph.nodes()) {
+    is_recipe.push_back(node.op.as<ops::Input>() == nullptr && !ops::is_control(node.op) &&
+                        std::ranges::all_of(node.inputs, [&](Value input) { return is_recipe[input.node]; }));
+  }
+  return is_recipe;
+}
+
+Subgraph::Subgraph(const Graph& source) : source_(source), is_recipe_(find_recipes(source)) {
+  graph.symbols = source.symbols;
+}
+
+void Subgraph::copy(int node) {
+  if (copied_.contains(node) || inputs_.contains({node})) return;
+  Node copy = source_.nodes()[node];
+  for (Value& input : copy.inputs) input = find(input);
+  copied_[node] = graph.add(std::move(copy)).node;
+}
+
+Value Subgraph::find(Value value) {
+  if (is_recipe_[value.node] && !copied_.contains(value.node)) {
+    std::set<int> recipe;
+    for (std::vector pending{value.node}; !pending.empty();) {
+      const int node = pending.back();
+      pending.pop_back();
+      if (copied_.contains(node) || !recipe.insert(node).second) continue;
+      for (const Value input : source_.nodes()[node].inputs) pending.push_back(input.node);
+    }
+    for (const int node : recipe) {
+      Node copy = source_.nodes()[node];
+      for (Value& input : copy.inputs) input.node = copied_.at(input.node);
+      copied_[node] = graph.add(std::move(copy)).node;
+    }
+  }
+  const auto copied = copied_.find(value.node);
+  return copied != copied_.end() ? Value{copied->second, value.index} : capture(value);
+}
+
+Value Subgraph::capture(Value value) {
+  const auto [entry, is_new] = inputs_.try_emplace(value);
+  if (is_new) {
+    entry->second = graph.add(ops::Input{source_.type(value)});
+    graph.inputs.push_back({fmt::format("input {}", captured.size()), entry->second});
+    captured.push_back(value);
+  }
+  return entry->second;
+}
+
+std::vector<bool> find_needed(const Graph& graph, std::span<const Value> values, const Requirements& requirements,
+                              int first) {
+  const std::vector<int> definitions = find_definitions(graph);
+  std::vector<bool> needed(graph.nodes().size());
+  const auto need_sizes = [&](const Symbols& symbols) {
+    for (const int symbol : symbols) {
+      if (symbol < std::ssize(definitions) && definitions[symbol] >= 0) needed[definitions[symbol]] = true;
+    }
+  };
+  for (const Value value : values) needed[value.node] = true;
+  need_sizes(symbols_of(requirements));
+  for (auto i = std::ssize(needed) - 1; i >= first; --i) {
+    if (!needed[i]) continue;
+    for (const Value input : graph.nodes()[i].inputs) needed[input.node] = true;
+    need_sizes(symbols_of(graph.nodes()[i]));
+  }
+  return needed;
+}
+
+Subgraph cut_out(const Graph& graph, int first, std::span<const Value> inputs, std::span<const Value> outputs,
+                 const Requirements& requirements) {
+  Subgraph part(graph);
+  part.graph.requirements = requirements;
+  for (const Value input : inputs) part.find(input);
+  const std::vector<bool> needed = find_needed(graph, outputs, requirements, first);
+  for (int i = first; i < std::ssize(needed); ++i) {
+    if (needed[i]) part.copy(i);
+  }
+  for (const Value output : outputs) {
+    const Value found = part.find(output);
+    part.graph.outputs.push_back({fmt::format("output {}", part.graph.outputs.size()), found});
+  }
+  return part;
+}
+
+Graph without_unused(const Graph& graph) {
+  const auto values_of = [](std::span<const NamedValue> named) {
+    std::vector<Value> values;
+    for (const NamedValue& entry : named) values.push_back(entry.value);
+    return values;
+  };
+  Graph kept = cut_out(graph, 0, values_of(graph.inputs), values_of(graph.outputs), graph.requirements).graph;
+  for (std::size_t i = 0; i < graph.inputs.size(); ++i) kept.inputs[i].name = graph.inputs[i].name;
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i) kept.outputs[i].name = graph.outputs[i].name;
+  if (has_control(kept)) return kept;
+  const Symbols used = symbols_of(kept);
+  kept.symbols.resize(used.empty() ? 0 : *used.rbegin() + 1);
+  return kept;
+}
+
+}  // namespace fusible
