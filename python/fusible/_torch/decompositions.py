@@ -35,10 +35,19 @@ def _variance_and_mean(x: Tensor, dim: Any = None, *, correction: Any = None, ke
     return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
+def _is_negative(x: Tensor) -> Tensor:
+    return (x < 0) | (x.reciprocal() < 0)  # The second is for -0.
+
+
+def _with_sign(x: Tensor, sign: Any) -> Tensor:
+    size = x.abs() * torch.ones_like(x * sign * 1.0)
+    return torch.where(_is_negative(sign * torch.ones_like(size)), -size, size)
+
+
 def _angle(y: Tensor, x: Tensor) -> Tensor:
-    half_turn = torch.where((y < 0) | (1 / y < 0), -torch.pi, torch.pi)  # The second is for -0.
+    half_turn = torch.where(_is_negative(y), -torch.pi, torch.pi)
     slope = torch.where(y == 0, y * 0.0, torch.where(x.isinf() & y.isinf(), x.sign() * y.sign(), y / x))
-    return torch.where(x.isnan(), x, slope.atan() + half_turn * ((x < 0) | (1 / x < 0))).to((y / x).dtype)
+    return torch.where(x.isnan(), x, slope.atan() + half_turn * _is_negative(x)).to((y / x).dtype)
 
 
 def _round(x: Tensor, *, decimals: int) -> Tensor:
@@ -65,6 +74,7 @@ def decompositions() -> Any:
     table[aten.gru_cell.default] = _gru_cell
     table[aten.var_mean.correction] = _variance_and_mean
     table[aten.atan2.default] = _angle
+    table[aten.copysign.Tensor] = table[aten.copysign.Scalar] = _with_sign
     table[aten.round.decimals] = _round
     table[aten.diagonal.default] = _diagonal
     table[aten.unfold.default] = _windows

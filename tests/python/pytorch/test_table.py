@@ -104,6 +104,7 @@ def uncommon(x, y, n):
     corners = torch.tensor([0.0, -0.0, 1, -1, torch.inf, -torch.inf, torch.nan], device=x.device)
     return [
         *(torch.atan2(x, y), torch.atan2(corners[:, None], corners), n.atan2(n.flip(0)), x.round(decimals=1)),
+        *(torch.copysign(y[0, :, None], corners), n.copysign(-1)),
         *(x.diagonal(1, 1, 2), y.diagonal(-1), x.unfold(1, 2, 1), x.unfold(-1, 3, 2), x.norm(3, 1), (x * n).norm(0)),
     ]
 
