@@ -34,12 +34,13 @@ std::string name_step(const Region& region, const Sizes& sizes, int& layers) {
     const Shape inner = evaluate(region.operands[anchor::Chain::kInnerWeights].view.shape(), sizes);
     return fmt::format("two products, {} rows of {} to {} to {}", shape[1], inner[2], inner[1], shape[2]);
   }
-  const std::vector<std::string> fused = kind_of(region) == "gemm" ? std::vector<std::string>{} : name_fused(region);
+  const bool is_product = kind_of(region) == "gemm" || kind_of(region) == "conv";
+  const std::vector<std::string> fused = is_product ? std::vector<std::string>{} : name_fused(region);
   for (const std::string& part : fused) {
     const bool is_only = fused.size() == 1 && part == "quantize";
     if (is_only || part == "softmax" || part.ends_with(" norm")) return fmt::format("{} {}", part, to_string(shape));
   }
-  if (kind_of(region) != "gemm") return fmt::format("{} {}", kind_of(region), to_string(shape));
+  if (!is_product) return fmt::format("{} {}", kind_of(region), to_string(shape));
   const int64_t depth = size_of(region.operands[0].view.axes[2]).evaluate(sizes);
   const std::string batch = shape[0] == 1 ? "" : fmt::format(", {} times", shape[0]);
   return fmt::format("{} {} x {} x {}{}", region.convolves ? "convolution" : "product", shape[1], shape[2], depth,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <random>
 
 #include "base/error.h"
@@ -181,6 +182,17 @@ std::vector<double> divide_run(std::span<const std::uint64_t> end_times, double 
   return times;
 }
 
+void repeat(PlanReport& plan, std::int64_t runs) {
+  const auto times = static_cast<double>(runs);
+  for (StepReport& step : plan.steps) {
+    for (double* figure : {&step.flops, &step.bytes, &step.predicted_us, &step.limit_us}) *figure *= times;
+    step.dependent_steps *= runs;
+    step.notes.push_back(fmt::format("its figures are those of {} runs in a loop", runs));
+  }
+  plan.flops *= times;
+  plan.predicted_us *= times;
+}
+
 // Each segment that the inputs lead to is timed alone. One in a loop counts as often as it ran.
 StepTimings time_segments(const Engine& engine, const NamedTensors& inputs, TimingOptions options) {
   const std::vector<SegmentCall> calls = trace_segments(engine, inputs);
@@ -192,11 +204,20 @@ StepTimings time_segments(const Engine& engine, const NamedTensors& inputs, Timi
     for (std::size_t run = 0; run < whole.runs.size(); ++run) {
       for (const double us : part.runs[run]) whole.runs[run].push_back(us * static_cast<double>(call.runs));
     }
-    for (StepReport& step : part.plan.steps) {
-      if (call.runs > 1) step.notes.push_back(fmt::format("its measured time is that of {} runs in a loop", call.runs));
-    }
+    if (call.runs > 1) repeat(part.plan, call.runs);
     append_plan(whole.plan, std::move(part.plan));
   }
+  const std::vector<RunTimes> together = time_runs(engine, inputs, options).runs;
+  for (std::size_t i = 0; std::vector<double>& run : whole.runs) {
+    run.push_back(std::max(1e3 * together[i++ % together.size()].compute - std::reduce(run.begin(), run.end()), 0.0));
+  }
+  whole.plan.steps.push_back(
+      {.name = "between segments",
+       .kind = "control",
+       .signature = "control between segments",
+       .kernel = "host",
+       .bound = "latency",
+       .notes = {"what a whole run takes beyond its steps: the host decides branches and sizes, and drives loops"}});
   return whole;
 }
 

@@ -169,6 +169,7 @@ def test_every_tool_takes_a_model_with_control_flow(tmp_path, device):
     assert fusible.verify(engine, inputs).to_dict()["passed"]
     steps = fusible.profile(engine, inputs, seconds=0).to_dict()["steps"]
     assert any("5 runs in a loop" in note for step in steps for note in step["notes"])
+    assert steps[-1]["kind"] == "control"
 
 
 FUNCTIONS = """
