@@ -97,7 +97,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
         """`precision`, `shapes` and `target` are those of `fusible.compile`."""
-        known = {name: options[name] for name in ("precision", "shapes", "target") if name in options}
+        known = {name: value for name, value in options.items() if name in ("precision", "shapes", "target")}
         return PreparedModel(model, device, known)
 
     @classmethod

@@ -58,7 +58,7 @@ __forceinline__ Entry find_limit(const Arguments& a) {
   return limit;
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
+extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const __grid_constant__ Arguments a) {
   wait_for_kernel_ahead();
   const Index wanted = wanted_count(a);
   if (wanted == 0) return;
