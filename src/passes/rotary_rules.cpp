@@ -1,5 +1,6 @@
 // Brings rotary embeddings to one form: x * cos + (x with its halves swapped, which is a view) * signs * sin. Where
 // they turn pairs, the halves are those of an axis of two. All of these rules are exact.
+#include <algorithm>
 #include <array>
 
 #include "ops/ops.h"
@@ -164,10 +165,121 @@ std::optional<Value> turn_whole(Rewriter& rw, Value root) {
                 apply(rw, Opcode::kMultiply, {swapped, twice(a_sin.table)})});
 }
 
+// Redoes a function of the first run of x's last axis on all of its runs, which get an axis of their own.
+class RunSpreader {
+ public:
+  RunSpreader(Rewriter& rw, Value x, int64_t length)
+      : rw_(rw),
+        x_(x),
+        shape_(rw.type(x).shape),
+        axis_(std::ssize(shape_) - 1),
+        length_(length),
+        runs_(shape_.back().value() / length) {}
+
+  // Whether the value is a function of the first run with its halves swapped.
+  bool swaps(Value value, int depth = kDepth, bool is_swapped = false) const {
+    if (is_first_run(value)) return is_swapped;
+    const auto* slice = rw_.op<ops::Slice>(value);
+    const auto leads_there = [&](Value input) {
+      return swaps(input, depth - 1, is_swapped || (slice != nullptr && slice->step == -1));
+    };
+    return depth > 0 && can_spread(value) && std::ranges::any_of(rw_.graph().producer(value).inputs, leads_there);
+  }
+
+  // That of `turned` in the first run, and x in the others.
+  Value join(Value turned) {
+    const Value spread_turned = spread(turned);
+    const Dims shape = rw_.type(spread_turned).shape;
+    Shape along_runs(shape.size(), 1);
+    along_runs[axis_] = runs_;
+    const Tensor is_first = Tensor::allocate(DType::kBool, along_runs);
+    for (int64_t i = 0; i < runs_; ++i) write_element(is_first, i, int64_t{i == 0 ? 1 : 0});
+    const Value mask = rw_.add(ops::Expand{shape}, {rw_.add(ops::Constant{"", is_first}, {})});
+    return rw_.add(ops::Reshape{shape_}, {apply(rw_, Opcode::kSelect, {mask, spread_turned, all_runs()})});
+  }
+
+ private:
+  // Of the canonical form, with a cast at each end.
+  static constexpr int kDepth = 9;
+
+  bool is_first_run(Value value) const {
+    const auto* slice = rw_.op<ops::Slice>(value);
+    return slice != nullptr && rw_.input(value) == x_ && slice->axis == axis_ && slice->start == 0 &&
+           slice->step == 1 && slice->size == length_;
+  }
+
+  // Whether it and its inputs keep the leading axes of x.
+  bool can_spread(Value value) const {
+    const Node& node = rw_.graph().producer(value);
+    const auto* slice = node.op.as<ops::Slice>();
+    const auto keeps_leading = [&](Value of) {
+      const Dims& shape = rw_.type(of).shape;
+      return std::ssize(shape) > axis_ && std::ssize(shape) < kMaxRank &&
+             std::equal(shape.begin(), shape.begin() + axis_, shape_.begin());
+    };
+    const bool suits = (node.op.as<ops::Map>() != nullptr && !reduces_rows(node.op) && node.types.size() == 1) ||
+                       node.op.as<ops::Reshape>() != nullptr || (slice != nullptr && slice->axis >= axis_);
+    return suits && keeps_leading(value) && std::ranges::all_of(node.inputs, keeps_leading);
+  }
+
+  Dims with_runs(Value value, const Dim& runs) const {
+    Dims shape = rw_.type(value).shape;
+    shape.insert(shape.begin() + axis_, runs);
+    return shape;
+  }
+
+  Value all_runs() {
+    Dims shape = shape_;
+    shape.back() = runs_;
+    shape.emplace_back(length_);
+    return rw_.add(ops::Reshape{shape}, {x_});
+  }
+
+  // What does not follow from x is repeated. Only the first run's results are kept, so that is always right.
+  Value spread(Value value, int depth = kDepth) {
+    if (is_first_run(value)) return all_runs();
+    if (!swaps(value, depth, /*is_swapped=*/true))
+      return rw_.add(ops::Expand{with_runs(value, runs_)}, {rw_.add(ops::Reshape{with_runs(value, 1)}, {value})});
+    const Node node = rw_.graph().producer(value);
+    rw_.absorb(value);
+    std::vector<Value> inputs;
+    for (const Value input : node.inputs) inputs.push_back(spread(input, depth - 1));
+    if (const auto* slice = node.op.as<ops::Slice>())
+      return rw_.add(ops::Slice{slice->axis + 1, slice->start, slice->size, slice->step}, inputs);
+    return rw_.add(node.op.as<ops::Map>() != nullptr ? node.op : ops::Reshape{with_runs(value, runs_)}, inputs);
+  }
+
+  Rewriter& rw_;
+  Value x_;
+  Dims shape_;
+  int64_t axis_, length_, runs_;
+};
+
+// concat(rotary(x[..., :r]), x[..., r:]) -> a choice between x and the rotary of each r columns, which is one program.
+std::optional<Value> turn_every_run(Rewriter& rw, Value root) {
+  constexpr int64_t kMostRuns = 8;
+  const auto* concat = rw.op<ops::Concat>(root);
+  const TensorType type = rw.type(root);
+  if (concat == nullptr || concat->axis + 1 != type.rank() || rw.graph().producer(root).inputs.size() != 2)
+    return std::nullopt;
+  const Value turned = rw.input(root, 0);
+  const auto* rest = rw.op<ops::Slice>(rw.input(root, 1));
+  const Dim length = rw.type(turned).shape.back();
+  if (rest == nullptr || rest->axis != concat->axis || rest->start != length || rest->step != 1) return std::nullopt;
+  const Value x = rw.input(rw.input(root, 1));
+  if (rw.type(x) != type || !length.is_constant() || length == 0 || !type.shape.back().is_constant())
+    return std::nullopt;
+  const int64_t size = type.shape.back().value();
+  if (size % length.value() != 0 || size / length.value() > kMostRuns) return std::nullopt;
+  RunSpreader spreader(rw, x, length.value());
+  return spreader.swaps(turned) ? std::optional(spreader.join(turned)) : std::nullopt;
+}
+
 constexpr std::array kRules{
     Rule{"takes one of each pair", slice_pairs},
     Rule{"swaps two halves, which strides can do", swap_halves},
     Rule{"turns two halves, which one program can do", turn_whole},
+    Rule{"keeps some columns, which one program can do", turn_every_run},
 };
 
 }  // namespace

@@ -36,6 +36,10 @@ def turn_halves(x, cos, sin):
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
+def partly(rotate):
+    return lambda x, cos, sin: torch.cat([rotate(x[..., :16], cos, sin), x[..., 16:]], -1)
+
+
 class Attention(nn.Module):
     def __init__(self, size, rotate, norm, is_packed):
         super().__init__()
@@ -109,7 +113,17 @@ def test_head_norms_and_rotary_need_no_step(steps_of, size, rotate, norm, is_pac
     assert [step["kind"] for step in steps] == ["gemm", "attention"]
 
 
-@pytest.mark.parametrize(("rotate", "columns"), [(rotate_every_second, 64), (turn_pairs, 32), (turn_halves, 32)])
+@pytest.mark.parametrize(
+    ("rotate", "columns"),
+    [
+        (rotate_every_second, 64),
+        (turn_pairs, 32),
+        (turn_halves, 32),
+        (partly(rotate_halves), 16),
+        (partly(rotate_every_second), 16),
+        (partly(turn_pairs), 8),
+    ],
+)
 def test_other_spellings_of_rotary_need_no_step(steps_of, rotate, columns):
     angles = torch.arange(TOKENS * columns).view(TOKENS, columns) * 0.37
     steps = steps_of(Attention(64, rotate, RootMeanSquare, is_packed=False), angles.cos(), angles.sin())
