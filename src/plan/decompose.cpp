@@ -115,7 +115,8 @@ class Decomposer {
     return !obstacle;
   }
 
-  // Followers leave the queue. So do the plain programs before them, which they may need and which now run first.
+  // Followers leave the queue. So do the programs and lookups before them, such as a rotary embedding's tables, which
+  // they may need and which now run first.
   Party gather_followers(const Region& product) {
     Party party{product};
     std::set<int> results, later;
@@ -124,10 +125,12 @@ class Decomposer {
     auto next = queue_.begin();
     for (int distance = 0; distance < kReach && next != queue_.end(); ++distance) {
       const auto region = next++;
-      const bool is_ready = region->as<anchor::None>() != nullptr && !reads_any(*region, later);
+      const bool is_program = region->as<anchor::None>() != nullptr;
+      const bool is_lookup = region->as<anchor::Integers>() != nullptr || region->as<anchor::Gather>() != nullptr;
+      const bool is_ready = (is_program || is_lookup) && !reads_any(*region, later);
       if (is_ready && !reads_any(*region, results)) {
         passed.push_back(region);
-      } else if (is_ready && admit(party, *region)) {
+      } else if (is_ready && is_program && admit(party, *region)) {
         add_stores(results, *region);
         for (const Queue::iterator early : passed) groups_.push_back({{*early}});
         passed.push_back(region);
