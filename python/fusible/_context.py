@@ -1,7 +1,7 @@
 """Streams of calls whose state stays on the device."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,9 @@ def _is_filled_in_place(array: Any) -> bool:
 class Context:
     """One stream of chunks, from `Engine.context`. Its states start as zeros. Every call waits for its results."""
 
-    def __init__(self, native: _core.Context) -> None:
+    def __init__(self, native: _core.Context, is_current: Callable[[], bool]) -> None:
         self._native = native
+        self._is_current = is_current
         self._lock = threading.Lock()
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -31,6 +32,8 @@ class Context:
 
         `out` has dense arrays of NumPy or PyTorch to fill, for any of the outputs, states included.
         """
+        if not self._is_current():
+            raise Error("the engine has been refitted since this context was made; make a new one")
         given = by_name(out, "out")
         for name, array in given.items():
             if not _is_filled_in_place(array):

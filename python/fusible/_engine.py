@@ -96,7 +96,8 @@ class Engine:
         feeds = by_name(state, "state")
         if not all(isinstance(name, str) for name in feeds.values()):
             raise Error("state must map the names of outputs to the names of inputs")
-        return Context(self._native.context(feeds))
+        native = self._native
+        return Context(native.context(feeds), is_current=lambda: self._native is native)
 
     def synchronize(self) -> None:
         """Waits for earlier calls, and raises `Error` if one met an index or a length out of range."""

@@ -37,6 +37,21 @@ Replacements match_weights(const Graph& graph, const NamedTensors& weights) {
   return replacements;
 }
 
+// Weights that get one tensor must not become tied by that.
+void keep_apart(Replacements& replacements, std::span<const Tensor> old) {
+  std::set<const void*> taken;
+  for (const Tensor& tensor : old) {
+    if (!replacements.contains(tensor.data)) taken.insert(tensor.data);
+  }
+  for (auto& [address, replacement] : replacements) {
+    Tensor& value = replacement.value;
+    if (taken.insert(value.data).second) continue;
+    const Tensor copy = Tensor::allocate(value.dtype, value.shape);
+    std::memcpy(copy.data, value.data, value.bytes());
+    value = copy;
+  }
+}
+
 }  // namespace
 
 ModelInfo inspect(const Definition& definition, const Options& options) {
@@ -54,8 +69,9 @@ Engine refit(const Engine& engine, const NamedTensors& weights) {
   require(!model.weights.empty() || weights.empty(),
           "this engine has no weights that can be replaced; one that was compiled from a module has");
   for (const auto& [name, value] : weights) require(model.weights.contains(name), "the model has no weight '{}'", name);
-  const Replacements replacements = match_weights(model.graph, weights);
+  Replacements replacements = match_weights(model.graph, weights);
   GraphText text = print_graph(model.graph);
+  keep_apart(replacements, text.tensors);
   for (Tensor& tensor : text.tensors) {
     const auto found = replacements.find(tensor.data);
     if (found != replacements.end() && tensor.count() > 0) tensor = found->second.value;

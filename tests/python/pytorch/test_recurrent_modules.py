@@ -55,7 +55,7 @@ def test_a_packed_sequence_in_and_out(device, kind, is_sorted):
         assert_same(engine(*call), module(*call))
 
 
-@pytest.mark.parametrize("total_length", [9])
+@pytest.mark.parametrize("total_length", [None, 9])
 def test_packing_inside_the_module(check, total_length):
     def forward(x, lengths, lstm):
         lstm.flatten_parameters()

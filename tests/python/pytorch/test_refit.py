@@ -47,6 +47,23 @@ def test_a_loaded_engine_takes_some_weights_and_keeps_ties(saved, device, tmp_pa
     assert_same(fusible.load(tmp_path / "new.engine", device=device)(ids), module(ids))
 
 
+def test_weights_that_get_one_tensor_stay_apart(saved, device):
+    engine, (module, ids) = fusible.load(saved, device=device), on(device, (Tied().eval(), torch.arange(5)))
+    for weights in (dict.fromkeys(["norm.weight", "norm.bias"], torch.randn(16)), {"norm.bias": torch.randn(16)}):
+        module.load_state_dict(weights, strict=False)
+        engine.refit(weights)
+    engine.refit({name: value for name, value in module.state_dict().items() if not name.startswith("norm")})
+    assert_same(engine(ids), module(ids))
+
+
+def test_a_context_from_before_refuses_to_run(saved, device):
+    engine = fusible.load(saved, device=device)
+    context = engine.context()
+    engine.refit({"norm.bias": torch.ones(16)})
+    with pytest.raises(fusible.Error, match="has been refitted"):
+        context.run({"ids": torch.arange(5)})
+
+
 @pytest.mark.parametrize(
     ("weights", "message"),
     [
