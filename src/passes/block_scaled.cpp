@@ -1,6 +1,7 @@
 #include "passes/block_scaled.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "passes/idioms.h"
 
@@ -93,12 +94,12 @@ std::optional<BlockScaledWeights> split_weights(FusedModel& model, const Access&
 
 void drop_unused_constants(std::vector<Region>& load_regions, std::vector<bool> used) {
   std::vector<Region> kept;
-  for (auto region = load_regions.rbegin(); region != load_regions.rend(); ++region) {
-    if (std::ranges::none_of(region->stores,
+  for (Region& region : load_regions | std::views::reverse) {
+    if (std::ranges::none_of(region.stores,
                              [&](const Access& store) { return store.buffer >= 0 && used[store.buffer]; }))
       continue;
-    for (const Access* read : region->reads()) used[read->buffer] = true;
-    kept.push_back(std::move(*region));
+    for (const Access* read : region.reads()) used[read->buffer] = true;
+    kept.push_back(std::move(region));
   }
   load_regions.assign(kept.rbegin(), kept.rend());
 }

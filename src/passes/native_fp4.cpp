@@ -146,7 +146,7 @@ class Converter {
     const auto parts = split_weights(model_, product.operands[1]);
     if (!parts || parts->codes.dtype != DType::kE2M1) return std::nullopt;
     const Dims shape = parts->codes.view.shape();
-    const Fp4Operand packed = allocate_operand(model_, Buffer::Role::kDerived, shape[0], shape[1].value());
+    Fp4Operand packed = allocate_operand(model_, Buffer::Role::kDerived, shape[0], shape[1].value());
     const Access scales = parts->scales.through(parts->scales.view.slice(1, 0, packed[1].fp4_blocks, kBlock).value());
     for (int i = 0; const Access& source : {parts->codes, scales}) {
       model_.regions.push_back({.domain = source.view.shape(),

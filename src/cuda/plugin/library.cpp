@@ -96,7 +96,8 @@ class ProductLaunch final : public DeviceLaunch {
 
  private:
   void set(cublasLtMatmulDescAttributes_t what, auto value) {
-    check(FUSIBLE_CUBLAS(cublasLtMatmulDescSetAttribute)(&operation_, what, &value, sizeof value));
+    check(FUSIBLE_CUBLAS(cublasLtMatmulDescSetAttribute)(&operation_, what, static_cast<const void*>(&value),
+                                                         sizeof value));
   }
 
   void describe_fp4(const LibraryProduct::Fp4& fp4) {
