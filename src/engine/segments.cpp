@@ -59,7 +59,7 @@ class FlowDescriber {
  private:
   static std::string name_of(const Flow::Stage& stage) { return stage.sources.empty() ? "" : stage.sources[0]; }
 
-  void add_control(const Flow::Stage& stage, std::string name, std::string note) {
+  void add_control(const Flow::Stage& stage, const std::string& name, std::string note) {
     plan.steps.push_back({.name = name,
                           .kind = "control",
                           .signature = "control " + name,

@@ -62,7 +62,7 @@ Branches::Values Branches::choose(const Dim& condition, const ImportSide& branch
   try {
     return join(fork, false, [&](bool holds) { return import(Extent::kBranch, [&] { return branch(holds); }); });
   } catch (const RanksDiffer&) {
-    throw fork;
+    throw Fork{fork.number, condition, fork.node};
   }
 }
 

@@ -34,8 +34,9 @@ ModelGraph specialize(const ModelFunction& function, const ModelNode& caller) {
           body.inputs.size());
   Names absent;
   body.inputs.clear();
-  for (std::size_t i = 0; const ModelInput& input : function.body.inputs) {
-    if (i < caller.inputs.size() && !caller.inputs[i++].empty()) {
+  for (std::size_t i = 0; i < function.body.inputs.size(); ++i) {
+    const ModelInput& input = function.body.inputs[i];
+    if (i < caller.inputs.size() && !caller.inputs[i].empty()) {
       body.inputs.push_back(input);
     } else {
       absent.push_back(input.name);

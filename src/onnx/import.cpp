@@ -10,6 +10,7 @@
 #include "onnx/functions.h"
 #include "onnx/read_model.h"
 #include "onnx/repairs.h"
+#include "ops/control.h"
 #include "ops/layout.h"
 #include "ops/sources.h"
 #include "ops/subgraph.h"
@@ -65,7 +66,8 @@ class Unsupported {
 
 class Importer {
  public:
-  Importer(const Model& model, const Warn& warn) : model_(model), warn_(warn ? warn : [](std::string_view) {}) {}
+  Importer(const Model& model, const Warn& warn, bool reads_long_sizes)
+      : model_(model), warn_(warn ? warn : [](std::string_view) {}), reads_long_sizes_(reads_long_sizes) {}
 
   Graph run() && {
     const ModelGraph& source = model_.graph;
@@ -197,11 +199,26 @@ class Importer {
     return inline_graph(specialize(*find_function(model_, node), node), arguments, nullptr, {name + "/", place.depth});
   }
 
-  static void define_results(const ModelNode& node, const Values& results, Scope& scope) {
+  // Where each layer pads by what its stride leaves over, the formula of a size multiplies at each. The host reads a
+  // size whose formula is long, and a symbol stands for it from then on.
+  Value with_short_sizes(Value x) {
+    constexpr std::size_t kLongestText = 1500;
+    if (!reads_long_sizes_) return x;
+    Dims shape = builder_.shape(x);
+    for (Dim& size : shape) {
+      if (size.is_constant() || size.to_string().size() <= kLongestText) continue;
+      const Value value = builder_.size(size);
+      size = builder_.new_symbol();
+      graph_.add(Node{ops::Measure{.positive = {size}}, {value}, builder_.sources()});
+    }
+    return shape == builder_.shape(x) ? x : builder_.reshape(x, shape);
+  }
+
+  void define_results(const ModelNode& node, const Values& results, Scope& scope) {
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       require(i < results.size(), "has {} outputs, but only {} are supported", node.outputs.size(), results.size());
-      if (results[i] != kDefinedInScope) scope.define(node.outputs[i], results[i]);
+      if (results[i] != kDefinedInScope) scope.define(node.outputs[i], with_short_sizes(results[i]));
     }
   }
 
@@ -212,6 +229,7 @@ class Importer {
 
   const Model& model_;
   Warn warn_;
+  bool reads_long_sizes_;
   Repairs repairs_{model_};
   Graph graph_;
   Builder builder_{graph_};
@@ -225,7 +243,13 @@ class Importer {
 
 Graph import_model(const Model& model, const Warn& warn) {
   try {
-    return Importer(model, warn).run();
+    try {
+      return Importer(model, warn, /*reads_long_sizes=*/false).run();
+    } catch (const Error& error) {
+      // Reading sizes makes the host wait, so it is the last resort.
+      if (std::string_view(error.what()).find("a size is a formula of more than") == std::string_view::npos) throw;
+    }
+    return Importer(model, warn, /*reads_long_sizes=*/true).run();
   } catch (const Branches::Fatal& fatal) {
     throw Error(fatal.message);
   }

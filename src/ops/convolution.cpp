@@ -206,7 +206,7 @@ Value add_transposed_convolution(Builder& b, Value x, const Convolution& convolu
   Dims phases{groups};
   for (int64_t i = 0; i < axes; ++i) {
     order.push_back(4 + 2 * i);
-    phases.push_back(strides[i]);
+    phases.emplace_back(strides[i]);
   }
   order.insert(order.end(), {2, 1});
   phases.push_back(filters);

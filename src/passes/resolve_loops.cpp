@@ -147,6 +147,7 @@ class LoopReader {
       return carried_by(value) ? kState : dependence_of(value) == kOnState ? kComputed : kGiven;
     });
     // Reading one state's update may find further states.
+    // NOLINTNEXTLINE(modernize-loop-convert)
     for (std::size_t state = 0; state < states_.size(); ++state) {
       const auto output = reader.read(outputs_[states_[state]]);
       if (!output) return false;

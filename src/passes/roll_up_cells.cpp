@@ -1,5 +1,6 @@
 // The steps of an unrolled cell are products by one matrix, each of an operand that follows from the product before.
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "ops/ops.h"
@@ -29,10 +30,10 @@ Graph with_replacements(const Graph& graph, const Replacements& replacements) {
     for (std::vector pending{root.node}; !pending.empty();) {
       const int number = pending.back();
       Node node = graph.nodes()[number];
-      for (auto input = node.inputs.rbegin(); input != node.inputs.rend(); ++input) {
-        *input = replaced(*input);
-        if (moved[input->node] < 0) pending.push_back(input->node);
-        input->node = moved[input->node];
+      for (Value& input : node.inputs | std::views::reverse) {
+        input = replaced(input);
+        if (moved[input.node] < 0) pending.push_back(input.node);
+        input.node = moved[input.node];
       }
       if (pending.back() != number) continue;
       if (moved[number] < 0) moved[number] = rebuilt.add(std::move(node)).node;

@@ -147,6 +147,13 @@ def test_sizes_that_depend_on_data(judge, nodes):
     assert "read sizes" in controls(judge(nodes, *calls, constants=INTEGERS | {"all": np.int64([-1])}))
 
 
+def test_a_size_whose_formula_doubles_at_each_layer_is_read(judge):
+    layer = "s{0} = Shape(x{0})  q{0} = Div(s{0}, nine)  e{0} = Sub(s{0}, q{0})  x{1} = Slice(x{0}, zero, e{0})"
+    nodes = " ".join(layer.format(i, i + 1) for i in range(20))
+    calls = [{"x0": normal(size)} for size in (500, 77)]
+    assert controls(judge(nodes, *calls, outputs=["x20"], constants={"nine": [9], "zero": [0]}, axes={"x0": ["n"]}))
+
+
 def test_a_negative_size_from_data_is_an_error(tmp_path, device):
     engine = build(tmp_path, device, "y = ConstantOfShape(n)", {"n": np.int64([2])})
     with pytest.raises(fusible.Error, match="a size that depends on data is -2"):

@@ -125,7 +125,7 @@ Values affine_grid(const Call& call) {
   require(shape.size() >= 3, "the size must have at least 3 elements");
   const int64_t axes = std::ssize(shape) - 2;
   shape.erase(shape.begin() + 1);
-  shape.push_back(1);
+  shape.emplace_back(1);
   Dims column(shape.size(), 1);
   column.front() = shape[0];
   column.back() = axes;

@@ -15,7 +15,7 @@ Sequence equal_pieces(Builder& b, Value x, int64_t axis, const Dim& size, bool k
           }};
 }
 
-Sequence listed(Values pieces) {
+Sequence listed(const Values& pieces) {
   return {std::ssize(pieces), [pieces](const Dim& position) {
             require(position.is_constant(), "the input 'position' must follow from constants and static sizes");
             return pieces[position.value()];
@@ -59,13 +59,13 @@ int64_t position_in(const Call& call, std::size_t input, const Values& elements,
 Sequence insert(const Call& call) {
   Values elements = elements_of(call);
   elements.insert(elements.begin() + position_in(call, 2, elements, std::ssize(elements)), call.input(1));
-  return listed(std::move(elements));
+  return listed(elements);
 }
 
 Sequence erase(const Call& call) {
   Values elements = elements_of(call);
   elements.erase(elements.begin() + position_in(call, 1, elements, std::ssize(elements) - 1));
-  return listed(std::move(elements));
+  return listed(elements);
 }
 
 Values length(const Call& call) {
