@@ -4,6 +4,7 @@ Engines use strict precision. The suite passes even axes and scales as inputs, w
 model with such inputs is compiled when it first runs, and again whenever their values change.
 """
 
+import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ import onnx
 from onnx.backend import base
 
 import fusible
+
+_OLDEST_OPSET = 7
 
 # The places of the inputs that must be constant, by op.
 _SETTINGS: dict[str, tuple[int, ...]] = {
@@ -98,6 +101,9 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
         """`precision`, `shapes` and `target` are those of `fusible.compile`."""
         known = {name: value for name, value in options.items() if name in ("precision", "shapes", "target")}
+        if any(not opset.domain and opset.version < _OLDEST_OPSET for opset in model.opset_import):
+            with contextlib.suppress(RuntimeError):  # Then fusible says what it cannot read.
+                model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
         return PreparedModel(model, device, known)
 
     @classmethod

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "onnx/call.h"
 #include "ops/norms.h"
 
@@ -30,13 +32,32 @@ Values layer_normalization(const Call& call, bool centres) {
   return results;
 }
 
+// Puts the batch's own mean and variance among a batch norm's inputs, and returns the new running ones.
+Values use_batch_statistics(const Call& call, DType wide, Values& in) {
+  Builder& b = call.builder;
+  Shape axes = first_integers(b.rank(in[0]));
+  axes.erase(axes.begin() + 1);
+  const double momentum = call.real("momentum", 0.9F);
+  Values running;
+  for (const bool is_variance : {false, true}) {
+    const Value statistic = b.reduce({b.cast(in[0], wide)}, axes, false, [&](auto x) {
+      const Expr mean = row_mean(x[0]);
+      return is_variance ? row_mean((x[0] - mean) * (x[0] - mean)) : mean;
+    });
+    running.push_back(b.map({std::exchange(in[is_variance ? 4 : 3], statistic), statistic}, [&](auto x) {
+      return (x[0].cast(wide) * momentum + x[1] * (1 - momentum)).cast(x[0].dtype());
+    }));
+  }
+  return running;
+}
+
 Values batch_normalization(const Call& call) {
   Builder& b = call.builder;
-  require(!call.flag("training_mode"), "training mode is not supported; export the model in inference mode");
-  const Values in = call.inputs(5);
+  Values in = call.inputs(5);
   const TensorType type = b.type(in[0]);
   require(is_float(type.dtype) && type.rank() >= 2, "cannot normalise {}", type.to_string());
   const DType wide = is_half(type.dtype) ? DType::kF32 : type.dtype;
+  const Values running = call.flag("training_mode") ? use_batch_statistics(call, wide, in) : Values();
   // A parameter has the channel axis and, with spatial=0, those after it.
   const Dims own(type.shape.begin() + 1, call.integer("spatial", 1) != 0 ? type.shape.begin() + 2 : type.shape.end());
   const auto parameter = [&](std::size_t i, std::string_view what) {
@@ -48,8 +69,9 @@ Values batch_normalization(const Call& call) {
   const double epsilon = call.real("epsilon", 1e-5F);
   const Value factor = b.map({parameter(1, "the scale"), parameter(4, "the variance")},
                              [&](auto x) { return x[0] / sqrt(x[1] + epsilon); });
-  return {b.map({in[0], parameter(3, "the mean"), factor, parameter(2, "the bias")},
-                [&](auto x) { return ((x[0].widen() - x[1]) * x[2] + x[3]).cast(type.dtype); })};
+  const Value y = b.map({in[0], parameter(3, "the mean"), factor, parameter(2, "the bias")},
+                        [&](auto x) { return ((x[0].widen() - x[1]) * x[2] + x[3]).cast(type.dtype); });
+  return running.empty() ? Values{y} : Values{y, running[0], running[1]};
 }
 
 Values group_normalization(const Call& call, const Dim& groups) {
