@@ -120,9 +120,9 @@ def run_block(arguments: argparse.Namespace) -> bool:
 
 def run_rows(arguments: argparse.Namespace) -> bool:
     errors = []
-    print("width   rows", *(f"{form + ' ms':>10}" for form in FORMATS))
+    print("width   rows", *(f"{form + ' ms':>10}" for form in arguments.formats))
     for width in arguments.widths:
-        mlps = {form: make_mlp(form, width) for form in FORMATS}
+        mlps = {form: make_mlp(form, width) for form in arguments.formats}
         for rows in arguments.rows:
             x = torch.randn(rows, width).bfloat16()
             engines = {form: build_mlp(layers, x) for form, layers in mlps.items()}
@@ -141,6 +141,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", choices=runs, metavar="NAME", help=f"{', '.join(runs)} (default: all)")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, the slowest to prepare")
     parser.add_argument("--steps", action="store_true", help="also print each plan's kernels, and the tuner's times")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS), help="of the table")
     parser.add_argument("--widths", type=int, nargs="+", default=[1536, 4096], help="of the table")
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 16, 64, 256, 4096, 32768], help="of the table")
     arguments = parser.parse_args()
