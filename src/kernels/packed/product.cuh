@@ -26,6 +26,7 @@ struct Team {
   int number = threadIdx.x / kTeamThreads, thread = threadIdx.x % kTeamThreads;
   float sums[kWarpTiles][kRows / 8][4] = {};
 
+  // With kStaggers, blocks start at different depths, and so do not all ask for the same rows at once.
   __forceinline__ int unit_at(int step) const {
     return (rank * kSteps + (step + kStaggers * first_tile / kBlockTiles) % kSteps) * kTeams + number;
   }
@@ -181,7 +182,7 @@ struct Piece {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
+extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const __grid_constant__ Arguments a) {
   // Blocks that read the same weights run together.
   const int row_groups = ceil_div(row_count(a), kRows), cluster = blockIdx.x / kSplit;
   Team team{a, cluster % row_groups * kRows, cluster / row_groups * kBlockTiles, int(blockIdx.x % kSplit)};
