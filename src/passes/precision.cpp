@@ -212,6 +212,7 @@ class OperandPreparer {
     const DType dtype = region.operands[1].dtype;
     const bool rounds = dtype == DType::kF32 && precision_ != Precision::kStrict;
     product.operand = rounds ? Operand::kFp16 : own_operand(dtype);
+    product.may_sum_loosely = precision_ == Precision::kFast || precision_ == Precision::kFp8;
     int scale_count = 0;
     for (int side = 0; side < 2; ++side) {
       Access& operand = region.operands[side];

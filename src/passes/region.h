@@ -105,6 +105,8 @@ struct Product {
   Operand operand = Operand::kFp32;
   /// Whether its program was split off for a library's sake, which a generated kernel would gain nothing from.
   bool is_for_library = false;
+  /// Whether all of K may be summed in the FP8 cores, which keep about 14 bits.
+  bool may_sum_loosely = false;
 };
 
 /// For GPUs: two products, with a result between them that never reaches memory. Domain [1, M, N].

@@ -49,6 +49,7 @@ void MainLoop::define(Source& source, const Target& target) const {
   source.define("kParts", parts);
   source.define("kStages", stages(target));
   source.define("kTakesTurns", takes_turns ? 1 : 0);
+  source.define("kPromotes", promotes ? 1 : 0);
   source.define("kGroup", group);
   source.define("kSplits", splits);
   source.define("kChains", chains ? 1 : 0);

@@ -22,6 +22,8 @@ struct MainLoop {
   int row_blocks = 1;
   /// How many warps share out the tile's columns. `mma.sync` is faster with two.
   int column_warps = uses_wgmma ? 1 : 2;
+  /// Whether the tensor cores sum only one stage at a time, and those sums are added in float32.
+  bool promotes = false;
   /// Whether two warpgroups take turns at tiles of 64 rows. For `wgmma`.
   bool takes_turns = false;
   /// Stages' worth of B that stay in shared memory; see tile.cuh. It needs `takes_turns`, or `chains`.

@@ -52,7 +52,13 @@ struct Worker {
       for (int j = 0; j < kParts * kPartTiles; ++j) {
         const uint4 b = chunk_at(kTileM + j / kPartTiles * kPartRows + first_column() + j % kPartTiles * 8);
 #pragma unroll
-        for (int i = 0; i < kRowTiles; ++i) ::multiply(sums[i][j], sums[i][j], a[i], b);
+        for (int i = 0; i < kRowTiles; ++i) {
+          float part[4] = {};
+          float (&target)[4] = kPromotes ? part : sums[i][j];
+          ::multiply(target, target, a[i], b);
+#pragma unroll
+          for (int k = 0; k < (kPromotes ? 4 : 0); ++k) sums[i][j][k] += part[k];
+        }
       }
     }
   }

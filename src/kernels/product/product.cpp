@@ -85,8 +85,11 @@ class GeneratedProduct final : public Family {
     // A card at its power limit runs slower for each row that it loads.
     const double loading = 0.25 * (loop.a_box() + (loop.held_blocks > 0 ? 0 : loop.parts * loop.b_box()));
     const double stages = depth / static_cast<double>(loop.block_depth());
-    const double multiply = loading * stages + std::max(loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
-                                                        stage_clocks * stages);
+    // A warpgroup that multiplies alone leaves the tensor cores idle while it promotes.
+    const double promoting = loop.promotes && loop.tile_m == 64 ? 100 + loop.tile_n / 2.0 : 0;
+    const double multiply =
+        (loading + promoting) * stages +
+        std::max(loop.predict_clocks(target, depth, resident, kL2BytesPerClock), stage_clocks * stages);
     const double arithmetic = loop.tile_m * loop.tile_n * strips.count_instructions() / 128;
     const double joining = loop.splits * loop.row_blocks > 1 ? loop.spare_bytes() / 14.0 : 0;
     const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +
@@ -132,6 +135,7 @@ class GeneratedProduct final : public Family {
                   .parts = strips.parts(),
                   .group = strips.group(uses_wgmma_),
                   .row_blocks = strips.row_blocks(settings.at("n"))};
+    loop.promotes = loop.operand == Operand::kFp8 && !region.as<anchor::Product>()->may_sum_loosely;
     if (settings.contains("stack")) loop.column_warps = 1;
     if (settings.contains("hold"))
       loop.held_blocks = static_cast<int>(ceil_div(depth_of(region).value(), loop.block_depth()));
@@ -147,7 +151,10 @@ class GeneratedProduct final : public Family {
   std::vector<Tactic::Settings> tiles_for(const Region& region, const Strips& strips) const {
     std::vector<Tactic::Settings> tiles;
     const auto offer = [&](const Tactic::Settings& tile) {
-      if (strips.suit(loop_for(region, strips, tile))) tiles.push_back(tile);
+      const MainLoop loop = loop_for(region, strips, tile);
+      // Two sets of sums must fit the registers.
+      const bool fits = !uses_wgmma_ || !loop.promotes || loop.tile_n <= 192;
+      if (fits && strips.suit(loop)) tiles.push_back(tile);
     };
     for (const int m : {128, 64}) {
       for (const int n : {256, 192, 160, 128, 64, 32}) {

@@ -94,6 +94,18 @@ struct Consumer {
       const Stages stage = stages.take();
       const Bits64 a = describe(stage.tiles() + (kTakesTurns ? 0 : group * 64 * kStageRowBytes));
       const Bits64 b = describe(kHoldsB ? held_block(k / kBlockDepth) : stage.tiles() + kTileM * kStageRowBytes);
+      if constexpr (kPromotes) {
+        float part[kTileN / 8][4];
+        begin_wgmma();
+        unroll<4>([&]<int Step>(Number<Step>) { wgmma<(Step > 0)>(part, a + 2 * Step, b + 2 * Step); });
+        commit_wgmma();
+        wait_for_wgmma<0>();
+        pin(part);
+        stage.release();
+#pragma unroll
+        for (int i = 0; i < kTileN / 2; ++i) sums[0][i / 4][i % 4] += part[i / 4][i % 4];
+        continue;
+      }
       begin_wgmma();
 #pragma unroll
       for (int i = 0; i < 4; ++i) wgmma(sums[0], a + 2 * i, b + 2 * i);
@@ -103,6 +115,7 @@ struct Consumer {
       previous = stage;
     }
     if (kTakesTurns) turn_of(1 - group).arrive_as_warp();
+    if constexpr (kPromotes) return;
     wait_for_wgmma<0>();
     pin(sums[0]);
     if (depth > 0) previous.release();

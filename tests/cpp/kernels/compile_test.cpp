@@ -25,6 +25,7 @@ const std::vector<ModelSpec> kForEveryTarget = {
     {"rows", RowsSpec{4096, 768, DType::kF16}},
     {"attention", AttentionSpec{512, 512, 64, 64, DType::kF16, true, true}},
     {"heads", HeadsSpec{4096, 24, 128, 1, DType::kBF16}},
+    {"fp8", QuantizedSpec{.m = 4096, .n = 512, .k = 512, .inner = 1024, .codes = DType::kE4M3, .dtype = DType::kF32}},
     {"nvfp4", QuantizedSpec{.m = 16, .n = 512, .k = 512, .inner = 2048}},
     {"gather", GatherSpec{256, 64}},
 };
@@ -57,6 +58,7 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"heads_short", HeadsSpec{.rows = 4096, .heads = 64, .size = 16, .has_peaks = true}},
     {"chain", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true, .inner = 1024}},
     {"chain_float", ProductSpec{.m = 100000, .n = 256, .k = 256, .has_norm = true, .inner = 1024}},
+    {"int8", QuantizedSpec{.m = 4096, .n = 512, .k = 512, .inner = 1024, .codes = DType::kI8, .dtype = DType::kF32}},
     {"nvfp4_rows", QuantizedSpec{.m = 8192, .n = 512, .k = 512, .inner = 2048}},
     {"int4", QuantizedSpec{.m = 60, .n = 4001, .k = 1024, .codes = DType::kI4, .dtype = DType::kF16}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},

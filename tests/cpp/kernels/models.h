@@ -36,7 +36,8 @@ struct HeadsSpec {
   bool has_peaks = false;
 };
 
-/// A layer with 4-bit weights, after another that is `inner` wide if that is set. NVFP4 also quantizes their inputs.
+/// A layer with 4-bit or 8-bit weights, after another that is `inner` wide if that is set. All but INT4 quantize their
+/// inputs.
 struct QuantizedSpec {
   int64_t m = 0, n = 0, k = 0, inner = 0;
   DType codes = DType::kE2M1, dtype = DType::kBF16;

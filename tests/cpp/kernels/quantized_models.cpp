@@ -26,7 +26,15 @@ void ModelTest::add(const QuantizedSpec& spec) {
     return dequantize_nvfp4(b_->add(ops::Quantize{DType::kE2M1, 1, 16}, {x, divisors}), scales, 0.25);
   };
   const bool is_int4 = spec.codes == DType::kI4;
+  const auto byte_layer = [&](Value x, int64_t n, int64_t k) {
+    const auto scale = [&](double value) { return b_->splat(value, DType::kF32, {1, 1}); };
+    const Value codes = b_->add(ops::Quantize{spec.codes}, {x, scale(0.5)});
+    const Value weights =
+        b_->add(ops::Dequantize{spec.dtype}, {constant(draw(spec.codes, {k, n}, -3, 7)), scale(0x1p-4)});
+    return b_->matmul(b_->add(ops::Dequantize{spec.dtype}, {codes, scale(0.5)}), weights, DType::kF32);
+  };
   const auto layer = [&](Value x, int64_t n, int64_t k) {
+    if (spec.codes == DType::kE4M3 || spec.codes == DType::kI8) return byte_layer(x, n, k);
     const Value codes = b_->add(ops::Unpack{{spec.codes, {n, k}}}, {constant(draw(DType::kU8, {n * k / 2}, 0, 256))});
     const Value scales =
         constant(draw(is_int4 ? spec.dtype : DType::kE4M3, {n, k / (is_int4 ? 32 : 16)}, -2, 18, 0x1p-7));
