@@ -6,6 +6,8 @@ constexpr int kSumWarps = 8;
 constexpr int kRowWarps = kSumWarps / kColumnWarps;
 constexpr int kRowTiles = kTileM / kRowWarps / 16;
 constexpr int kPartTiles = kPartRows / kColumnWarps / 8;
+// Only Ada's cores need it here: later chips keep more bits, or widen these operands first.
+constexpr bool kAddsApart = kPromotes && __CUDA_ARCH__ == 890;
 using Sums = float[kRowTiles][kParts * kPartTiles][4];
 
 __forceinline__ int first_row() { return threadIdx.x / 32 % kRowWarps * (16 * kRowTiles); }
@@ -54,10 +56,10 @@ struct Worker {
 #pragma unroll
         for (int i = 0; i < kRowTiles; ++i) {
           float part[4] = {};
-          float (&target)[4] = kPromotes ? part : sums[i][j];
+          float (&target)[4] = kAddsApart ? part : sums[i][j];
           ::multiply(target, target, a[i], b);
 #pragma unroll
-          for (int k = 0; k < (kPromotes ? 4 : 0); ++k) sums[i][j][k] += part[k];
+          for (int k = 0; k < (kAddsApart ? 4 : 0); ++k) sums[i][j][k] += part[k];
         }
       }
     }
