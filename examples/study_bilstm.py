@@ -27,8 +27,10 @@ def print_kernels(title: str, call: Call) -> None:
 def measure(features: int, frames: int, path: Path) -> dict[str, Call]:
     """Returns PyTorch's calls."""
     print(f"\n## {features} features, {frames} frames")
-    lstm = torch.nn.LSTM(features, HIDDEN, LAYERS, bidirectional=True, batch_first=True).eval().requires_grad_(False)
-    export(lstm, str(path))
+    with torch.device("cpu"):
+        lstm = torch.nn.LSTM(features, HIDDEN, LAYERS, bidirectional=True, batch_first=True)
+        export(lstm.eval().requires_grad_(False), str(path))
+    lstm.cuda()
     x = torch.randn(BATCH, frames, features)
     half = copy.deepcopy(lstm).half()
     half.flatten_parameters()

@@ -77,11 +77,6 @@ def main() -> None:
     heads = [torch.randn(1, HEADS, ALL_TOKENS, WIDTH // HEADS).bfloat16() for _ in range(3)]
     compare_spellings(ATTENTION, heads, [])
 
-    # As an input, the zeros could be anything, so they must be read.
-    inputs = [*heads, heads[0].new_zeros(ALL_TOKENS, ALL_TOKENS)]
-    engine = fusible.compile(Spelled(attend, []), inputs)
-    print_table(["Spelling", "fusible, ms"], time_ms({"The bias as an input": partial(engine, *inputs)}).items())
-
 
 if __name__ == "__main__":
     main()

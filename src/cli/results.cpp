@@ -58,7 +58,7 @@ std::string report_outputs(const Engine& engine, const NamedTensors& outputs, bo
 }
 
 std::string report_build(const Engine& engine, const std::filesystem::path& file, double seconds, bool json) {
-  const std::uintmax_t bytes = std::filesystem::file_size(file);
+  const std::uintmax_t bytes = is_regular_file(file) ? std::filesystem::file_size(file) : 0;
   const std::string device = name_of(engine.device());
   if (json) return dump({{"file", file.string()}, {"bytes", bytes}, {"device", device}, {"build_seconds", seconds}});
   return fmt::format("built {} ({:.1f} MB) for {} in {:.2f} s\n", file.string(), bytes / 1e6, device, seconds);

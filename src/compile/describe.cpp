@@ -77,11 +77,8 @@ void count_weights(const LoweredModel& model, const Sizes& sizes, PlanReport& pl
   for (std::size_t i = 0; i < model.buffers.size(); ++i) {
     const Buffer& buffer = model.buffers[i];
     if (buffer.is_constant() && in_calls[i]) plan.weight_bytes += static_cast<int64_t>(bytes_of(buffer, sizes));
-    const std::size_t rank = buffer.role == Buffer::Role::kSource ? buffer.source.shape.size() : 0;
-    const bool is_quantized = is_integer(buffer.dtype) && size_of(buffer.dtype) == 1 && rank > 1;
-    if (is_quantized || (is_float(buffer.dtype) && rank > 0)) plan.parameters += buffer.source.count();
   }
-  plan.parameters += model.packed_parameters;
+  plan.parameters = model.parameters;
 }
 
 int64_t count_dependent_steps(const Region& region, const Sizes& sizes) {

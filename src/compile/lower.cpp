@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compile/parameters.h"
 #include "compile/removals.h"
-#include "ops/quantization.h"
 #include "passes/block_scaled.h"
 #include "passes/canonicalize.h"
 #include "passes/dynamic_fp8.h"
@@ -60,9 +60,7 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   std::ranges::copy_if(model.regions, std::back_inserter(lowered.load_regions), &Region::runs_at_load);
   lowered.buffers = std::move(model.buffers);
   if (has_codes) drop_unused_constants(lowered.load_regions, lowered.buffers_in_calls());
-  for (const Node& node : graph.nodes()) {
-    if (node.op.as<ops::Unpack>() != nullptr) lowered.packed_parameters += product(node.types[0].shape).value();
-  }
+  lowered.parameters = count_parameters(graph);
   lowered.fused_graph = std::move(merged);
   return lowered;
 }

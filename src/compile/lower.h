@@ -22,8 +22,7 @@ struct LoweredModel {
   std::map<std::string, std::string> removed;
   /// What the regions were made from. `Buffer::contents` refers to it.
   Graph fused_graph{};
-  /// How many weights of 4 bits there are in sources that only show as bytes.
-  int64_t packed_parameters = 0;
+  int64_t parameters = 0;
 
   /// Whether a call reads the buffer or writes it.
   std::vector<bool> buffers_in_calls() const;

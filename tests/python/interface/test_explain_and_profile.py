@@ -24,6 +24,7 @@ def test_flops_agree_with_hand_counts(lstm, target):
     batch, tokens, width, layers = 2, 512, 256, 3
     plan = fusible.explain(stacks.encoder(width, layers), torch.zeros(batch, tokens, width), target=target).to_dict()
     assert plan["flops"] == pytest.approx(batch * tokens * layers * width * (24 * width + 4 * tokens), rel=0.02)
+    assert plan["parameters"] == sum(weight.numel() for weight in stacks.encoder(width, layers).parameters())
     plan = fusible.explain(lstm.path, target=target, shapes={"input": (4, 9, 13)}).to_dict()
     assert plan["flops"] == pytest.approx(2 * 4 * 9 * 2 * 4 * 32 * (13 + 32 + 64 + 32), rel=0.02)
     assert [step["dependent_steps"] for step in plan["steps"] if step["kind"] == "rnn"] == [9, 9]
