@@ -61,8 +61,9 @@ class GeneratedProduct final : public Family {
       const bool wastes =
           (m > 64 && problem.count(region.domain[1]) <= m / 2) || (n > 64 && problem.count(region.domain[2]) <= n / 2);
       if (wastes && !(all.empty() && &tile == &tiles.back())) continue;
-      // sm_100 widens FP8 operands for `mma.sync`, which leaves no registers for its largest tile.
-      const bool widens = problem.target.sm == 100 && region.as<anchor::Product>()->operand == Operand::kFp8;
+      // sm_100 and sm_110 widen FP8 operands for `mma.sync`, which leaves no registers for its largest tile.
+      const bool widens = (problem.target.sm == 100 || problem.target.sm == 110) &&
+                          region.as<anchor::Product>()->operand == Operand::kFp8;
       if (widens && m * n > 128 * 64 && &tile != &tiles.back()) continue;
       all.push_back(tile);
       if (uses_wgmma_) add_variations(problem, strips, tile, all);
