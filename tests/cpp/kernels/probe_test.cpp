@@ -5,6 +5,7 @@
 #include "compile/devices.h"
 #include "kernels/models.h"
 #include "plan/schedule.h"
+#include "plan/targets.h"
 
 namespace fusible {
 namespace {
@@ -13,16 +14,18 @@ using ProbeTest = ModelTest;
 
 TEST_F(ProbeTest, LibraryCallsAndKernelsNoteTheirEndsInOrder) {
   const Placing placing = place("auto", "");
-  if (!placing.target.is_gpu()) GTEST_SKIP() << placing.why_not_gpu;
-  build({"", ProductSpec{.m = 512, .n = 512, .k = 512, .dtype = DType::kF16}});
-  const LoweredModel model = lower(graph_, Precision::kAuto, placing.target);
-  const auto backend = open_backend(placing, std::make_shared<Cache>());
+  build({"", ProductSpec{.m = 512, .n = 512, .k = 512}});
+  // In float32, a product this small is offered to the library.
+  const LoweredModel model =
+      lower(graph_, Precision::kStrict, placing.target.is_gpu() ? placing.target : find_target("h100"));
   const auto is_library = [](const Alternative& way) { return family_of(way.steps[0].tactic).is_library(); };
   const std::vector<Alternative> ways = rank_alternatives(model.call_regions.back(), model.target, sizes());
   const auto library = std::ranges::find_if(ways, is_library);
   ASSERT_NE(library, ways.end());
   const std::vector<Step>& steps = library->steps;
+  if (!placing.target.is_gpu()) GTEST_SKIP() << placing.why_not_gpu;
 
+  const auto backend = open_backend(placing, std::make_shared<Cache>());
   std::vector<std::shared_ptr<void>> memory = load_constants(model, *backend, sizes());
   for (std::size_t i = 0; i < memory.size(); ++i) {
     if (!memory[i]) memory[i] = backend->allocate(bytes_of(model.buffers[i], sizes()));
