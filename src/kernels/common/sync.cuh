@@ -5,6 +5,9 @@ __forceinline__ void wait_for_kernel_ahead() {
   if constexpr (kOverlaps) asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }
 
+// The compiler moves nothing past this instruction, which only a profiler notices.
+__forceinline__ void keep_order() { asm volatile("pmevent 0;" ::: "memory"); }
+
 // Ends a wait of more than 8 seconds with a trap, so that a bug cannot hang the card.
 struct Patience {
   unsigned deadline = 0;

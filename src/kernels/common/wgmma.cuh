@@ -26,4 +26,6 @@ __forceinline__ void commit_wgmma() { asm volatile("wgmma.commit_group.sync.alig
 template <int Pending>
 __forceinline__ void wait_for_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+  // ptxas 13.0 can move reads of the sums above the wait, where a wait for fewer groups came before it.
+  if constexpr (Pending == 0) keep_order();
 }

@@ -104,8 +104,7 @@ struct Strip {
       const int number = (span * kPasses + pass) * kSpanPieces + step, piece = piece_at(number);
       if (number >= kVisits) break;
       // The compiler would move all of a pass's loads to its front, and a chain has no registers to spare for that.
-      // It moves nothing past this instruction, which only a profiler notices.
-      if (kChains && kPhases > 0 && piece % 4 == 3) asm volatile("pmevent 0;" ::: "memory");
+      if (kChains && kPhases > 0 && piece % 4 == 3) keep_order();
       fetch(number + kAhead);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {

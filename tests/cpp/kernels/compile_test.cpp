@@ -6,6 +6,7 @@
 
 #include "compile/tuner.h"
 #include "cuda/plugin.h"
+#include "kernels/machine_code.h"
 #include "kernels/models.h"
 #include "passes/fp4_check.h"
 #include "plan/targets.h"
@@ -49,6 +50,7 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"rows_across", RowsSpec{.rows = 100, .columns = 777, .across = true}},
     {"attention_long", AttentionSpec{8192, 1024, 64, 64}},
     {"large_product", ProductSpec{.m = 8192, .n = 1024, .k = 1024, .dtype = DType::kBF16}},
+    {"product_floored", ProductSpec{.m = 299, .n = 304, .k = 304, .dtype = DType::kF16, .is_floored = true}},
     {"product_split", ProductSpec{.m = 128, .n = 768, .k = 3072, .dtype = DType::kF16}},
     {"product_norm", ProductSpec{.m = 100000, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true}},
     {"product_float_norm", ProductSpec{.m = 100000, .n = 256, .k = 1024, .has_norm = true}},
@@ -100,7 +102,10 @@ TEST_P(CompileTest, KernelsCompileWithoutSpillsOrSerialisedWgmma) {
                               }));
   }
   for (auto& [tactic, compilation] : compilations) {
-    const std::string log = compilation.get().log;
+    const auto [cubin, log] = compilation.get();
+    if ((tactic.starts_with("wgmma") || tactic.starts_with("rnn_streamed")) && can_disassemble()) {
+      EXPECT_THAT(find_early_reads(cubin), testing::IsEmpty()) << tactic;
+    }
     EXPECT_THAT(log, HasSubstr(" 0 bytes spill stores")) << tactic;
     // Only the exact sine and cosine have a use for local memory.
     if (!std::holds_alternative<OpcodesSpec>(spec.shape)) {

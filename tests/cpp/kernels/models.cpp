@@ -69,6 +69,7 @@ void ModelTest::add(const ProductSpec& spec) {
                                  : constant(random(spec.dtype, {depth, spec.n}));
   const Value sums = b_->matmul(a, b, spec.dtype);
   if (!spec.has_epilogue) return output(sums);
+  if (spec.is_floored) return output(b_->map({sums}, [](auto in) { return Expr::apply(Opcode::kFloor, {in[0]}); }));
   if (spec.is_gated) {
     const Value biased = b_->map({sums, constant(random(spec.dtype, {spec.n}))}, [](auto in) { return in[0] + in[1]; });
     return output(

@@ -24,6 +24,8 @@ struct ProductSpec {
   int64_t inner = 0;
   /// Whether the first half of the result gates the second.
   bool is_gated = false;
+  /// Whether the sums are only rounded and floored, so that the epilogue starts with no load.
+  bool is_floored = false;
 };
 
 /// One product for Q, K and V. The heads of Q and K get a norm, and then trade runs of `distance` columns as in a
