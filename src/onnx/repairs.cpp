@@ -42,7 +42,8 @@ void Repairs::unify_floats(Call& call) {
   const bool is_product = op == "MatMul" || op == "Gemm" || op == "Conv" || op == "Attention";
   for (std::size_t i = 0; i < call.node.inputs.size(); ++i) {
     const auto input = call.optional_input(i);
-    if (!input || computed_as(call.builder.dtype(*input)) != DType::kF32 || is_code(call.builder.dtype(*input))) continue;
+    if (!input || computed_as(call.builder.dtype(*input)) != DType::kF32 || is_code(call.builder.dtype(*input)))
+      continue;
     floats[i] = *input;
     const DType dtype = call.builder.dtype(*input);
     common = !common || dtype == common ? dtype : is_product ? *common : DType::kF32;
