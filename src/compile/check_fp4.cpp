@@ -11,8 +11,7 @@ namespace fusible {
 std::optional<std::string> find_fp4_fault(const LoweredModel& model, Backend& backend, std::span<void* const> constants,
                                           const Sizes& sizes) {
   const auto load = [&](const std::vector<Region>& regions) {
-    const std::vector<Decomposition> one_way{regions};
-    const std::vector<Step> steps = rank_alternatives(one_way, model.target, sizes)[0].steps;
+    const std::vector<Step> steps = guess_steps(regions, model.target, sizes);
     return LoadedSteps{steps, backend.load(steps)};
   };
   std::set<std::string> seen;

@@ -33,8 +33,7 @@ std::vector<std::shared_ptr<void>> load_constants(const LoweredModel& model, Bac
     for (const Access* access : region.accesses()) {
       if (access->buffer >= 0) last_use[access->buffer] = steps.size();
     }
-    const std::vector<Decomposition> whole{{region}};
-    steps.push_back(rank_alternatives(whole, model.target, any_sizes)[0].steps[0]);
+    steps.push_back(guess_steps({region}, model.target, any_sizes)[0]);
   }
   report_progress("preparing the weights");
   const auto executables = backend.load(steps);

@@ -8,6 +8,7 @@
 #include "cpu/gather.h"
 #include "cpu/interpreter.h"
 #include "cpu/threads.h"
+#include "ir/phases.h"
 
 namespace fusible::cpu {
 namespace {
@@ -80,15 +81,11 @@ struct Prepared {
     std::vector<bool> inputs(region.first_load_input());
     for (const Access& load : region.loads) inputs.push_back(single_stride(load.view.axes[1]) == 0);
     is_row_value = region.program.find_row_constants(inputs);
-    // A reduction's round is one more than that of the reductions that it needs.
-    std::vector<int> rounds;
-    for (const Instruction& instruction : code) {
-      int round = 0;
-      for (const int operand : instruction.operands) round = std::max(round, rounds[operand]);
-      is_reduction.push_back(is_row_reduction(instruction.opcode));
-      if (instruction.opcode == Opcode::kConstant) is_row_value[rounds.size()] = false;
-      rounds.push_back(is_reduction.back() ? round + 1 : round);
+    for (std::size_t i = 0; i < code.size(); ++i) {
+      is_reduction.push_back(is_row_reduction(code[i].opcode));
+      if (code[i].opcode == Opcode::kConstant) is_row_value[i] = false;
     }
+    const std::vector<int> rounds = count_phases(region.program);
     for (int round = 1; round <= std::ranges::max(rounds); ++round) {
       std::vector<int> reductions;
       std::vector<int> operands;

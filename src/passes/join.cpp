@@ -8,8 +8,6 @@
 namespace fusible {
 namespace {
 
-bool is_same(const View& a, const View& b) { return a.offset == b.offset && merge_axes(a.axes) == merge_axes(b.axes); }
-
 // Of the follower's loads from the product's results, the first that reads them in place decides.
 std::optional<std::pair<Alignment, ColumnRange>> align(const Region& product, const Region& follower) {
   std::optional<std::pair<Alignment, ColumnRange>> best;
@@ -100,14 +98,20 @@ std::optional<Region> join_follower(const Region& product, const Region& followe
   return joined;
 }
 
+bool is_same(const View& a, const View& b) { return a.offset == b.offset && merge_axes(a.axes) == merge_axes(b.axes); }
+
+void drop_store(Region& region, std::size_t store) {
+  std::vector<int> kept;
+  for (int i = 0; i < std::ssize(region.stores); ++i) {
+    if (std::cmp_not_equal(i, store)) kept.push_back(i);
+  }
+  region.program = region.program.keep_outputs(kept);
+  region.stores.erase(region.stores.begin() + static_cast<std::ptrdiff_t>(store));
+}
+
 void trim_store(Region& product, std::size_t store, std::span<const View> reads) {
   if (reads.empty()) {
-    std::vector<int> kept;
-    for (int i = 0; i < std::ssize(product.stores); ++i) {
-      if (std::cmp_not_equal(i, store)) kept.push_back(i);
-    }
-    product.program = product.program.keep_outputs(kept);
-    product.stores.erase(product.stores.begin() + static_cast<std::ptrdiff_t>(store));
+    drop_store(product, store);
     return;
   }
   Access& access = product.stores[store];

@@ -17,6 +17,12 @@ ColumnRange columns_of(const Access& access);
 /// product's stores stay.
 std::optional<Region> join_follower(const Region& product, const Region& follower);
 
+/// Whether both give the same elements in the same order, whatever their shapes.
+bool is_same(const View& a, const View& b);
+
+/// Removes the store, and what the program computes for it alone.
+void drop_store(Region& region, std::size_t store);
+
 /// Narrows the store to the columns that these reads touch. Where there are none, it goes.
 void trim_store(Region& product, std::size_t store, std::span<const View> reads);
 

@@ -6,6 +6,9 @@
 #include <set>
 #include <utility>
 
+#include "ir/phases.h"
+#include "passes/join.h"
+
 namespace fusible {
 namespace {
 
@@ -17,17 +20,6 @@ bool quantizes(const Region& region) {
          std::ranges::any_of(region.program.instructions(), [](const Instruction& step) {
            return step.opcode == Opcode::kCast && size_of(step.dtype) == 1 && step.dtype != DType::kBool;
          });
-}
-
-// How many passes over a row the reductions take that each instruction needs.
-std::vector<int> count_phases(const Program& program) {
-  std::vector<int> phases;
-  for (const Instruction& instruction : program.instructions()) {
-    int before = 0;
-    for (const int operand : instruction.operands) before = std::max(before, phases[operand]);
-    phases.push_back(before + (is_row_reduction(instruction.opcode) ? 1 : 0));
-  }
-  return phases;
 }
 
 // The same elements in the same order, over another domain.
@@ -59,8 +51,7 @@ bool takes_blocks(const Region& rows, int value, const Region& quantizer) {
 std::optional<Region> join(Region first, Region quantizer, std::size_t load) {
   const Access between = quantizer.loads[load];
   const auto store = std::ranges::find_if(first.stores, [&](const Access& other) {
-    return other.buffer == between.buffer && other.view.offset == between.view.offset &&
-           merge_axes(other.view.axes) == merge_axes(between.view.axes);
+    return other.buffer == between.buffer && is_same(other.view, between.view);
   });
   if (store == first.stores.end()) return std::nullopt;
   const int value = first.program.outputs()[store - first.stores.begin()];
@@ -85,13 +76,10 @@ std::optional<Region> join(Region first, Region quantizer, std::size_t load) {
   return first;
 }
 
-void drop_store(Region& region, int buffer) {
-  std::vector<int> kept;
-  for (int i = 0; i < std::ssize(region.stores); ++i) {
-    if (region.stores[i].buffer != buffer) kept.push_back(i);
+void drop_stores_to(Region& region, int buffer) {
+  for (std::size_t i = region.stores.size(); i-- > 0;) {
+    if (region.stores[i].buffer == buffer) drop_store(region, i);
   }
-  region.program = region.program.keep_outputs(kept);
-  std::erase_if(region.stores, [&](const Access& store) { return store.buffer == buffer; });
 }
 
 }  // namespace
@@ -111,7 +99,7 @@ void join_quantizers(FusedModel& model) {
       if (auto joined = join(first, region, load - region.loads.begin())) {
         first = std::move(*joined);
         if (--readers[load->buffer] == 0 && model.buffers[load->buffer].role == Buffer::Role::kTemporary)
-          drop_store(first, load->buffer);
+          drop_stores_to(first, load->buffer);
         continue;
       }
     }

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "passes/block_scaled.h"
 #include "passes/idioms.h"
+#include "passes/join.h"
 #include "passes/packed_weights.h"
 
 namespace fusible {
@@ -171,12 +171,8 @@ class Converter {
       std::ranges::copy(as_blocks(found->second), std::back_inserter(quantizer.stores));
     }
     std::erase(readers_[a.buffer], reader);
-    if (readers_[a.buffer].empty() && model_.buffers[a.buffer].role == Buffer::Role::kTemporary) {
-      std::vector<int> kept(quantizer.stores.size() - 1);
-      std::iota(kept.begin(), kept.end(), 1);
-      quantizer.program = quantizer.program.keep_outputs(kept);
-      quantizer.stores.erase(quantizer.stores.begin());
-    }
+    if (readers_[a.buffer].empty() && model_.buffers[a.buffer].role == Buffer::Role::kTemporary)
+      drop_store(quantizer, 0);
     return found->second;
   }
 

@@ -102,6 +102,11 @@ std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decomp
   return Ranking(decompositions, target, sizes).alternatives();
 }
 
+std::vector<Step> guess_steps(const Decomposition& regions, const Target& target, const Sizes& sizes) {
+  // A way's own steps already have the best tactic of each.
+  return std::move(Ranking({&regions, 1}, target, sizes).ways[0]);
+}
+
 std::vector<Alternative> shortlist(std::span<const Decomposition> decompositions, const Target& target,
                                    const Sizes& sizes) {
   Ranking ranking(decompositions, target, sizes);

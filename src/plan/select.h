@@ -28,7 +28,10 @@ struct Alternative {
 std::vector<Alternative> rank_alternatives(std::span<const Decomposition> decompositions, const Target& target,
                                            const Sizes& sizes);
 
-/// The few of those that are worth timing.
+/// The steps of the best guess for regions that have no other way to run.
+std::vector<Step> guess_steps(const Decomposition& regions, const Target& target, const Sizes& sizes);
+
+/// The few alternatives that are worth timing.
 std::vector<Alternative> shortlist(std::span<const Decomposition> decompositions, const Target& target,
                                    const Sizes& sizes);
 

@@ -12,6 +12,7 @@ from torch.nn.utils import rnn
 from torch.utils import _pytree as pytree
 
 from fusible._core import Error
+from fusible._torch.writer import SYMBOLIC_DTYPES
 
 Path = tuple[str, ...]
 Tensors = Iterator[torch.Tensor]
@@ -76,8 +77,7 @@ class _Size(_Leaf):
     """A result that is a number, and depends on dynamic sizes."""
 
     def collect(self, value: Any, tensors: list[Any]) -> None:
-        dtypes = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
-        tensors.append(torch.scalar_tensor(value, dtype=dtypes[type(value)]))
+        tensors.append(torch.scalar_tensor(value, dtype=SYMBOLIC_DTYPES[type(value)]))
 
     def build(self, tensors: Tensors) -> Any:
         return next(tensors).item()

@@ -14,6 +14,7 @@ from fusible._torch.weights import name_of, share
 
 Size: TypeAlias = int | torch.SymInt
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+SYMBOLIC_DTYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
 
 # By the names of SymPy's and PyTorch's classes.
 _INTEGER_OPS = {"Add": "Add", "Mul": "Mul", "Max": "Max", "Min": "Min", "Mod": "Mod", "PythonMod": "Mod"}
@@ -142,9 +143,8 @@ class Writer:
 
     def bind(self, number: Any, scalar: Value) -> Any:
         """Makes a symbolic number stand for the element of a tensor."""
-        dtypes = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
         if isinstance(number, SYMBOLIC):
-            self._scalars[formula_of(number)] = self.cast(scalar, dtypes[type(number)])
+            self._scalars[formula_of(number)] = self.cast(scalar, SYMBOLIC_DTYPES[type(number)])
         return number
 
     def evaluate(self, formula: sympy.Basic, from_parts: bool = False) -> Value:

@@ -11,6 +11,21 @@ namespace {
 
 using anchor::Attention;
 
+// The factor of a score program that only multiplies by a positive one.
+std::optional<double> find_score_scale(const Program& score) {
+  const std::vector<Instruction>& code = score.instructions();
+  const Instruction& last = code[score.outputs()[0]];
+  if (last.opcode != Opcode::kMultiply) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Instruction& sum = code[last.operands[side]];
+    const Instruction& factor = code[last.operands[1 - side]];
+    const double value = to_double(factor.literal);
+    const bool scales = sum.opcode == Opcode::kInput && sum.input_index() == 0 && factor.opcode == Opcode::kConstant;
+    if (scales && value > 1e-30 && value <= 1) return value;
+  }
+  return std::nullopt;
+}
+
 // A plain scale is left to the softmax, which folds it into its own.
 std::string write_score(const Region& region) {
   const Program& score = region.as<Attention>()->score;
@@ -57,20 +72,6 @@ double AttentionSizes::key_tiles(const Problem& problem, int tile_keys) const {
 int shared_bytes_of_each(const Target& target, int blocks) {
   constexpr int kReservedBytes = 1024;
   return (target.shared_bytes + kReservedBytes) / blocks - kReservedBytes;
-}
-
-std::optional<double> find_score_scale(const Program& score) {
-  const std::vector<Instruction>& code = score.instructions();
-  const Instruction& last = code[score.outputs()[0]];
-  if (last.opcode != Opcode::kMultiply) return std::nullopt;
-  for (const int side : {0, 1}) {
-    const Instruction& sum = code[last.operands[side]];
-    const Instruction& factor = code[last.operands[1 - side]];
-    const double value = to_double(factor.literal);
-    const bool scales = sum.opcode == Opcode::kInput && sum.input_index() == 0 && factor.opcode == Opcode::kConstant;
-    if (scales && value > 1e-30 && value <= 1) return value;
-  }
-  return std::nullopt;
 }
 
 void define_softmax(Source& source, const Region& shaped, const Region& region, int tile_keys) {

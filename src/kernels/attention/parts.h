@@ -21,9 +21,6 @@ struct AttentionSizes {
 /// For each of the blocks that share a multiprocessor.
 int shared_bytes_of_each(const Target& target, int blocks);
 
-/// The factor of a score program that only multiplies by a positive one.
-std::optional<double> find_score_scale(const Program& score);
-
 /// softmax.cuh and all that it needs. `region` is `shaped` with three axes, and the source's own.
 void define_softmax(Source& source, const Region& shaped, const Region& region, int tile_keys);
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <numeric>
 
+#include "ir/phases.h"
 #include "kernels/common/source.h"
 
 namespace fusible {
@@ -31,14 +32,12 @@ struct Totals {
 
 Totals write_totals(const Program& program) {
   Totals totals;
-  std::vector<int> phases_before;  // That each instruction needs.
-  for (const Instruction& instruction : program.instructions()) {
-    int phase = 0;
-    for (const int operand : instruction.operands) phase = std::max(phase, phases_before[operand]);
-    const std::size_t number = phases_before.size();
-    phases_before.push_back(phase);
+  const std::vector<int> phases = count_phases(program);
+  for (std::size_t number = 0; number < phases.size(); ++number) {
+    const Instruction& instruction = program.instructions()[number];
     if (!is_row_reduction(instruction.opcode)) continue;
-    totals.phases = std::max(totals.phases, ++phases_before.back());
+    totals.phases = std::max(totals.phases, phases[number]);
+    const int phase = phases[number] - 1;
 
     const bool sums = instruction.opcode == Opcode::kRowSum;
     const Scalar neutral =

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "onnx/call.h"
+#include "onnx/families/heads.h"
 #include "ops/formulas.h"
 
 namespace fusible::onnx {
@@ -19,15 +20,13 @@ Value split_heads(const Call& call, std::size_t input, std::string_view count_na
   require(shape.size() == 3, "input {} must have 3 or 4 axes, not {}", input, shape.size());
   const int64_t heads = call.integer(count_name, 0);
   require(heads > 0, "needs the attribute '{}' for an input with 3 axes", count_name);
-  return b.transpose(b.reshape(x, {shape[0], shape[1], heads, floor_div(shape[2], heads)}), {0, 2, 1, 3});
+  return onnx::split_heads(b, x, heads);
 }
 
 // Gives `x` the form of input 0.
 Value join_heads(const Call& call, Value x) {
   Builder& b = call.builder;
-  if (b.rank(call.input(0)) == 4) return x;
-  const Dims shape = b.shape(x);
-  return b.reshape(b.transpose(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
+  return b.rank(call.input(0)) == 4 ? x : onnx::join_heads(b, x);
 }
 
 // Each head of keys or values serves a group of neighbouring heads of queries.

@@ -2,22 +2,11 @@
 #include <cmath>
 
 #include "onnx/call.h"
+#include "onnx/families/heads.h"
 #include "ops/indexing.h"
 
 namespace fusible::onnx {
 namespace {
-
-// [batch, tokens, heads * size] -> [batch, heads, tokens, size].
-Value split_heads(Builder& b, Value x, const Dim& heads) {
-  const Dims shape = b.shape(x);
-  require(shape.size() == 3 && heads != 0, "needs 3 axes and a number of heads, but got {}", to_string(shape));
-  return b.transpose(b.reshape(x, {shape[0], shape[1], heads, floor_div(shape[2], heads)}), {0, 2, 1, 3});
-}
-
-Value join_heads(Builder& b, Value x) {
-  const Dims shape = b.shape(x);
-  return b.reshape(b.transpose(x, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
-}
 
 Value add(Builder& b, Value x, std::optional<Value> other) {
   return other ? b.map({x, *other}, [](auto in) { return in[0] + in[1].cast(in[0].dtype()); }) : x;

@@ -81,9 +81,7 @@ TEST_P(CompileTest, KernelsCompileWithoutSpillsOrSerialisedWgmma) {
   static std::set<std::string> seen;
   std::vector<std::pair<std::string, std::future<cuda::MachineCode>>> compilations;
   std::vector<Step> steps = Tuner{model, cache, "no card"}.choose_steps(sizes());
-  const auto add = [&](const Region& region) {
-    steps.push_back(rank_alternatives(std::vector<Decomposition>{{region}}, target, sizes())[0].steps[0]);
-  };
+  const auto add = [&](const Region& region) { steps.push_back(guess_steps({region}, target, sizes())[0]); };
   for (const Region& region : model.load_regions) {
     if (region.as<anchor::PackCodes>() != nullptr || region.stores[0].fp4_blocks != 0) add(region);
   }
