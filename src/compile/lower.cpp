@@ -33,17 +33,18 @@ std::vector<bool> LoweredModel::buffers_in_calls() const {
 LoweredModel lower(const Graph& graph, Precision precision, const Target& target, bool rounds_as_gpu, NativeFp4 fp4,
                    const std::string& fp4_note) {
   RemovalLog log;
-  const std::optional<Graph> rolled_up = roll_up_cells(graph, log);
-  const bool keeps_roundings = precision == Precision::kStrict;
-  const Graph plain = lower_quantization(rolled_up ? *rolled_up : graph, log,
-                                         {.keeps_roundings = keeps_roundings,
-                                          .frees_probabilities = precision >= Precision::kFast,
-                                          .has_fp8 = !target.is_gpu() || target.has_fp8(),
-                                          .has_fp4 = target.has_fp4()});
-  const Graph canonical = merge_maps(canonicalize(plain, log, keeps_roundings), log, keeps_roundings);
+  const bool keeps_roundings = precision == Precision::kStrict, has_codes = is_quantized(graph);
+  std::optional<Graph> plain = roll_up_cells(graph, log);
+  if (has_codes) {
+    plain = lower_quantization(plain ? *plain : graph, log,
+                               {.keeps_roundings = keeps_roundings,
+                                .frees_probabilities = precision >= Precision::kFast,
+                                .has_fp8 = !target.is_gpu() || target.has_fp8(),
+                                .has_fp4 = target.has_fp4()});
+  }
+  const Graph canonical = merge_maps(canonicalize(plain ? *plain : graph, log, keeps_roundings), log, keeps_roundings);
   Graph merged = order_nodes(merge_products(split_maps(canonical, log, keeps_roundings), log), log);
   FusedModel model = fuse(merged, keeps_roundings);
-  const bool has_codes = is_quantized(graph);
   if (precision == Precision::kFp8 && !has_codes && (target.has_fp8() || rounds_as_gpu)) quantize_large_products(model);
   if (target.is_gpu() || rounds_as_gpu) prepare_operands(model, precision);
   if (has_codes && target.has_fp4()) use_fp4_cores(model, fp4, fp4_note);

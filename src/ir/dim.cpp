@@ -7,6 +7,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "ir/symbols.h"
+
 namespace fusible {
 
 struct Dim::Atom {
@@ -29,6 +31,17 @@ struct Dim::Term {
   int64_t coefficient;
 
   auto operator<=>(const Term&) const = default;
+
+  static void add_symbols(const Dim& sum, Symbols& symbols) {
+    if (sum.is_constant()) return;
+    for (const Term& term : *sum.terms_) {
+      for (const Atom& atom : term.atoms) {
+        if (atom.function == Function::kSymbol) symbols.insert(static_cast<int>(atom.a.value()));
+        add_symbols(atom.a, symbols);
+        add_symbols(atom.b, symbols);
+      }
+    }
+  }
 };
 
 /// The lesser or the greater of two Dims.
@@ -281,6 +294,12 @@ std::strong_ordering compare(const Dim& a, const Dim& b) {
 Dim product(std::span<const Dim> dims) { return std::accumulate(dims.begin(), dims.end(), Dim(1), std::multiplies()); }
 
 bool is_static(std::span<const Dim> dims) { return std::ranges::all_of(dims, &Dim::is_constant); }
+
+Symbols symbols_of(std::span<const Dim> dims) {
+  Symbols symbols;
+  for (const Dim& dim : dims) Dim::Term::add_symbols(dim, symbols);
+  return symbols;
+}
 
 Shape evaluate(std::span<const Dim> dims, std::span<const int64_t> sizes) {
   Shape shape;

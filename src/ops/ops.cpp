@@ -1,6 +1,6 @@
 #include "ops/ops.h"
 
-#include "ops/quantization.h"
+#include "ops/op_list.h"
 
 namespace fusible {
 namespace {
@@ -16,13 +16,13 @@ Op read_op(std::string_view name, TextReader& reader) {
   fail("unknown op '{}'", name);
 }
 
+template <class... Ops>
+Graph parse_with(const GraphText& text, ops::OpList<Ops...>) {
+  return parse_graph(text, read_op<Ops...>);
+}
+
 }  // namespace
 
-Graph parse_graph(const GraphText& text) {
-  using namespace ops;  // NOLINT(google-build-using-namespace)
-  return parse_graph(text, read_op<Input, Constant, SizeList, Iota, Reshape, Transpose, Slice, Expand, Concat, Gather,
-                                   Map, Reduce, MatMul, Quantize, Dequantize, Unpack, Attention, Recurrence, Pad,
-                                   Windows, Accumulate, Sort, Scatter, Measure, Branch, Loop>);
-}
+Graph parse_graph(const GraphText& text) { return parse_with(text, ops::AllOps{}); }
 
 }  // namespace fusible

@@ -1,24 +1,31 @@
 #include "ops/subgraph.h"
 
 #include <algorithm>
-#include <cctype>
-#include <charconv>
 
-#include "ops/control.h"
-#include "ops/sources.h"
+#include "ops/op_list.h"
 
 namespace fusible {
 namespace {
 
-// An op shows its sizes only as text, in which a symbol is a word such as s3.
-void read_symbols(std::string_view text, Symbols& symbols) {
-  for (std::size_t at = text.find('s'); at != std::string_view::npos; at = text.find('s', at + 1)) {
-    int symbol = 0;
-    const bool starts_word = at == 0 || std::isalnum(static_cast<unsigned char>(text[at - 1])) == 0;
-    if (starts_word && std::from_chars(&text[at] + 1, text.data() + text.size(), symbol).ec == std::errc()) {
-      symbols.insert(symbol);
-    }
+// Visits an op's attributes.
+struct SizeCollector {
+  void operator()(std::string_view, const Dim& size) { sizes.push_back(size); }
+  void operator()(std::string_view name, const TensorType& type) { (*this)(name, type.shape); }
+  template <class T>
+  void operator()(std::string_view name, const std::vector<T>& values) {
+    for (const T& value : values) (*this)(name, value);
   }
+  void operator()(std::string_view, const auto&) {}
+
+  Dims sizes;
+};
+
+template <class... Ops>
+void collect_sizes(const Op& op, SizeCollector& collector, ops::OpList<Ops...>) {
+  const auto visit = [&]<class T>(const T* held) {
+    if (held != nullptr) T(*held).attributes(collector);
+  };
+  (visit(op.as<Ops>()), ...);
 }
 
 Symbols symbols_of(const Requirements& requirements) {
@@ -30,19 +37,11 @@ Symbols symbols_of(const Requirements& requirements) {
 
 }  // namespace
 
-Symbols symbols_of(std::span<const Dim> dims) {
-  Symbols symbols;
-  if (!is_static(dims)) read_symbols(to_string(dims), symbols);
-  return symbols;
-}
-
 Symbols symbols_of(const Node& node) {
-  Symbols symbols;
-  if (node.op.as<ops::Constant>() != nullptr) return symbols;
-  TextWriter writer;
-  node.op.write_attributes(writer);
-  writer("types", node.types);
-  read_symbols(writer.text, symbols);
+  SizeCollector collector;
+  collect_sizes(node.op, collector, ops::AllOps{});
+  collector("types", node.types);
+  Symbols symbols = symbols_of(collector.sizes);
   for (const Graph& region : node.regions) {
     Symbols outer = symbols_of(region);
     for (const Node& inner : region.nodes()) {

@@ -2,15 +2,12 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "ir/graph.h"
+#include "ir/symbols.h"
 
 namespace fusible {
 
-using Symbols = std::set<int>;
-
-Symbols symbols_of(std::span<const Dim> dims);
 /// Those in its attributes, in its types, and those that its regions take from outside.
 Symbols symbols_of(const Node& node);
 /// Those of all its nodes and requirements.

@@ -290,7 +290,7 @@ class Lowerer {
 bool is_quantized(const Graph& graph) { return std::ranges::any_of(graph.nodes(), is_quantization); }
 
 Graph lower_quantization(const Graph& graph, RemovalLog& log, const QuantizationOptions& options) {
-  return is_quantized(graph) ? Lowerer(graph, log, options).run() : graph;
+  return Lowerer(graph, log, options).run();
 }
 
 }  // namespace fusible
