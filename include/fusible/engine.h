@@ -143,7 +143,7 @@ FUSIBLE_API PlanReport explain(const std::filesystem::path& model, const Options
 /// Evaluates a model op by op in double precision. It is slow, and shares no code with the back ends.
 FUSIBLE_API NamedTensors evaluate_reference(const std::filesystem::path& model, const NamedTensors& inputs);
 
-/// Puts `inputs` in the model's order. Refuses a missing or unknown name and a wrong type.
+/// Puts `inputs` in the model's order. Converts among floats, and among integers, unless a value does not fit.
 FUSIBLE_API std::vector<Tensor> order_inputs(std::span<const TensorInfo> expected, const NamedTensors& inputs);
 
 /// The ONNX ops that can be read, by family.

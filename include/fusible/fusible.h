@@ -6,6 +6,7 @@
 #include "fusible/engine.h"
 #include "fusible/error.h"
 #include "fusible/inspect.h"
+#include "fusible/interrupt.h"
 #include "fusible/profile.h"
 #include "fusible/report.h"
 #include "fusible/stateful.h"

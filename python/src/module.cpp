@@ -7,7 +7,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <utility>
 
 #include "buffer.h"
@@ -70,6 +72,19 @@ struct Settings {
   std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>();
 };
 
+/// Lets Ctrl-C, and any other signal whose handler raises, end a call that has let go of the GIL.
+void run_signal_handlers() {
+  // Taking the GIL may wait for another thread's whole turn.
+  constexpr std::chrono::milliseconds kPeriod{100};
+  thread_local std::chrono::steady_clock::time_point last;
+  const auto now = std::chrono::steady_clock::now();
+  if (now - last < kPeriod) return;
+  last = now;
+  if (gettid() != getpid()) return;  // Python runs handlers in its main thread alone.
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 template <class Work>
 auto without_gil(Warnings& warnings, const Work& work) {
   auto result = [&] {
@@ -117,6 +132,8 @@ void bind_error(nb::module_& module) {
       std::rethrow_exception(exception);
     } catch (const Error& error) {
       PyErr_SetObject(static_cast<PyObject*>(error_type), to_python(error.what()).ptr());
+    } catch (const std::bad_alloc&) {
+      PyErr_SetString(static_cast<PyObject*>(error_type), "out of host memory");
     }
   };
   nb::register_exception_translator(translate, type.ptr());
@@ -195,6 +212,7 @@ void bind(nb::module_& module) {
   // Engines that a program never deletes are no leak worth a message at exit.
   nb::set_leak_warnings(false);
   module.attr("__version__") = version();
+  set_interrupt_check(run_signal_handlers);
   bind_error(module);
   bind_buffer(module);
   bind_definition(module);

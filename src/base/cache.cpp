@@ -32,7 +32,8 @@ fs::path folder_path() {
 // Entries hold machine code, so no other user may be able to plant one.
 bool is_private(const fs::path& folder) {
   struct stat status{};
-  return stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() && (status.st_mode & S_IWOTH) == 0;
+  return stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
 void make_folders(const fs::path& folder) {
@@ -62,7 +63,7 @@ void write_entry(const std::string& name, std::string_view value) {
   if (!is_private(folder)) return;
   try {
     const std::string sum = checksum(name, value);
-    replace_file(folder / name, std::array<std::string_view, 2>{sum, value}, Sync::kNo);
+    replace_file(folder / name, std::array<std::string_view, 2>{sum, value}, Sync::kNo, Readers::kOwner);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a full or read-only disk only costs time later.
   }
 }

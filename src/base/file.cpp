@@ -44,7 +44,8 @@ MappedFile map_file(const std::filesystem::path& path) {
   return {{static_cast<const char*>(data), size}, {data, [size](void* mapped) { munmap(mapped, size); }}};
 }
 
-void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync) {
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync,
+                  Readers readers) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -61,6 +62,7 @@ void replace_file(const std::filesystem::path& path, std::span<const std::string
   const File file(std::fopen(draft.c_str(), "wbxe"), std::fclose);
   check(file != nullptr, "write", path);
   if (exists) fchmod(fileno(file.get()), old.st_mode & ACCESSPERMS);  // Some file systems have no modes.
+  if (readers == Readers::kOwner) fchmod(fileno(file.get()), S_IRUSR | S_IWUSR);
   try {
     write_pieces(file.get(), pieces, path);
     check(sync == Sync::kNo || fsync(fileno(file.get())) == 0, "write", path);

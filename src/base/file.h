@@ -19,8 +19,12 @@ MappedFile map_file(const std::filesystem::path& path);
 /// Whether a write waits for the disk. Without that, a power cut may leave the new file damaged.
 enum class Sync : bool { kNo, kYes };
 
+/// Who may read a new file.
+enum class Readers : bool { kAsUmaskSays, kOwner };
+
 /// Writes the pieces, in order, beside `path` and renames the result: a failure leaves an existing file whole.
 /// Links to it and its permissions stay. A device or a pipe, such as /dev/null, is written into.
-void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync = Sync::kYes);
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync = Sync::kYes,
+                  Readers readers = Readers::kAsUmaskSays);
 
 }  // namespace fusible

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "fusible/interrupt.h"
+
 namespace fusible {
 namespace {
 
@@ -17,6 +19,7 @@ ProgressScope::ProgressScope(const Listener& listener) : outer_(std::exchange(cu
 ProgressScope::~ProgressScope() { current_listener() = outer_; }
 
 void report_progress(std::string_view doing) {
+  check_for_interrupt();
   if (const auto* listener = current_listener(); listener != nullptr && *listener) (*listener)(doing);
 }
 

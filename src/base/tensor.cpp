@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdlib>
+
+#include "base/host_memory.h"
 
 namespace fusible {
 
@@ -22,9 +23,8 @@ std::string to_string(std::span<const int64_t> shape) { return fmt::format("[{}]
 std::shared_ptr<void> allocate_host(std::size_t bytes) {
   constexpr std::size_t kCacheLine = 64;
   constexpr std::size_t kHugePage = 2 << 20;
-  static const std::size_t kInstalled = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  require(bytes <= kInstalled, "a tensor of {} bytes is larger than this machine's memory ({} bytes)", bytes,
-          kInstalled);
+  require(bytes <= host_memory_bytes(), "a tensor of {} bytes is larger than the memory there is ({} bytes)", bytes,
+          host_memory_bytes());
   const std::size_t alignment = bytes < kHugePage ? kCacheLine : kHugePage;
   // aligned_alloc takes several times as long, which a call of a few microseconds feels.
   std::size_t space = bytes + alignment;

@@ -35,22 +35,25 @@ DType parse_type(std::string_view descr) {
   fail("the type '{}' is not supported", descr);
 }
 
-/// Removes and returns the first `count` bytes.
-std::string_view take(std::string_view& bytes, std::size_t count) {
-  require(count <= bytes.size(), "the file is cut off");
-  const std::string_view taken = bytes.substr(0, count);
-  bytes.remove_prefix(count);
-  return taken;
-}
-
-std::string_view take_header(std::string_view& bytes) {
-  require(bytes.starts_with(kMagic), "it is not a .npy file");
-  const int version = take(bytes, kMagic.size() + 2)[kMagic.size()] & 0xff;
+/// `size` goes down by the bytes that are read.
+std::string read_header(std::size_t& size, const ReadBytes& read) {
+  // Only a structured type needs more, and a packed file could claim 4 GB.
+  constexpr std::uint32_t kLongestHeader = 0xffff;
+  const auto take = [&](std::size_t count) {
+    require(count <= size, "the file is cut off");
+    std::string bytes(count, '\0');
+    read(bytes);
+    size -= count;
+    return bytes;
+  };
+  require(take(std::min(size, kMagic.size())) == kMagic, "it is not a .npy file");
+  const int version = take(2)[0] & 0xff;
   require(1 <= version && version <= 3, "version {} of the .npy format is not supported", version);
-  const std::string_view length_bytes = take(bytes, version == 1 ? 2 : 4);
+  const std::string length_bytes = take(version == 1 ? 2 : 4);
   std::uint32_t length = 0;
   std::memcpy(&length, length_bytes.data(), length_bytes.size());
-  return take(bytes, length);
+  require(length <= kLongestHeader, "its header is longer than the limit of {} bytes", kLongestHeader);
+  return take(length);
 }
 
 /// The header is a Python dict. This is the text of one value, from after `open` to before one of `close`.
@@ -77,7 +80,8 @@ Shape parse_sizes(std::string_view text) {
   return shape;
 }
 
-void copy_from_column_major(std::string_view from, const Tensor& to) {
+Tensor from_column_major(const Tensor& from) {
+  const Tensor to = Tensor::allocate(from.dtype, from.shape);
   const std::size_t size = size_of(to.dtype);
   const int64_t count = to.count();
   for (int64_t source = 0; source < count; ++source) {
@@ -87,8 +91,9 @@ void copy_from_column_major(std::string_view from, const Tensor& to) {
       target = target * extent + rest % extent;
       rest /= extent;
     }
-    from.copy(to.as<char>() + target * size, size, source * size);
+    std::memcpy(to.as<char>() + target * size, from.as<char>() + source * size, size);
   }
+  return to;
 }
 
 void swap_bytes(const Tensor& tensor) {
@@ -99,21 +104,22 @@ void swap_bytes(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes) {
-  const std::string_view header = take_header(bytes);
+Tensor parse_npy(std::size_t size, const ReadBytes& read, const std::function<void(const Tensor&)>& check) {
+  const std::string header = read_header(size, read);
   const std::string_view descr = find_value(header, "descr", '\'', "'");
-  const DType dtype = parse_type(descr);
-  const Shape shape = parse_sizes(find_value(header, "shape", '(', ")"));
-  const std::string_view data = take(bytes, checked_multiply(element_count(shape), size_of(dtype)));
+  const Tensor type{parse_type(descr), parse_sizes(find_value(header, "shape", '(', ")"))};
+  const bool is_column_major = find_value(header, "fortran_order", ':', ",}").find("True") != std::string_view::npos;
+  const std::size_t bytes = checked_multiply(type.count(), size_of(type.dtype));
+  require(bytes <= size, "the file is cut off");
+  require(bytes == size, "it has {} bytes after its array", size - bytes);
+  if (check) check(type);
 
-  Tensor tensor = Tensor::allocate(dtype, shape);
-  if (find_value(header, "fortran_order", ':', ",}").find("True") != std::string_view::npos) {
-    copy_from_column_major(data, tensor);
-  } else {
-    std::ranges::copy(data, tensor.as<char>());
-  }
+  const Tensor tensor = Tensor::allocate(type.dtype, type.shape);
+  const std::span data(tensor.as<char>(), bytes);
+  read(data);
   if (descr.starts_with('>')) swap_bytes(tensor);
-  return tensor;
+  if (tensor.dtype == DType::kBool) std::ranges::replace_if(data, std::identity(), char{1});
+  return is_column_major ? from_column_major(tensor) : tensor;
 }
 
 std::string npy_header(const Tensor& tensor) {
@@ -129,7 +135,9 @@ std::string npy_header(const Tensor& tensor) {
 
 Tensor read_npy(const std::filesystem::path& path) {
   const MappedFile file = map_file(path);
-  return in_context("cannot read " + path.string(), [&] { return parse_npy(file.bytes); });
+  std::size_t done = 0;
+  const auto read = [&](std::span<char> to) { done += file.bytes.copy(to.data(), to.size(), done); };
+  return in_context("cannot read " + path.string(), [&] { return parse_npy(file.bytes.size(), read); });
 }
 
 }  // namespace fusible::cli

@@ -26,23 +26,27 @@ void check_write(bool succeeded) {
   if (!succeeded) fail("{}", std::generic_category().message(errno));
 }
 
-std::pair<std::string, Tensor> read_entry(unzFile archive) {
+void read_bytes(unzFile archive, std::span<char> to) {
+  while (!to.empty()) {
+    const int count = unzReadCurrentFile(archive, to.data(), std::min(to.size(), kChunk));
+    check_read(count > 0);
+    to = to.subspan(count);
+  }
+}
+
+void read_entry(unzFile archive, const CheckArray& check, NamedTensors& tensors) {
   unz_file_info64 info{};
   check_read(unzGetCurrentFileInfo64(archive, &info, nullptr, 0, nullptr, 0, nullptr, 0) == UNZ_OK);
   std::string name(info.size_filename, '\0');
   check_read(unzGetCurrentFileInfo64(archive, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) == UNZ_OK);
   if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+  require(!tensors.contains(name), "it has two arrays named '{}'", name);
 
-  const std::size_t size = info.uncompressed_size;
-  const auto bytes = std::static_pointer_cast<char>(allocate_host(size));
   check_read(unzOpenCurrentFile(archive) == UNZ_OK);
-  for (std::size_t done = 0; done < size;) {
-    const int count = unzReadCurrentFile(archive, bytes.get() + done, std::min(size - done, kChunk));
-    check_read(count > 0);
-    done += count;
-  }
+  tensors[name] = in_context(name, [&] {
+    return parse_npy(info.uncompressed_size, std::bind_front(read_bytes, archive), std::bind_front(check, name));
+  });
   check_read(unzCloseCurrentFile(archive) == UNZ_OK);  // This compares the checksum.
-  return {name, in_context(name, [&] { return parse_npy({bytes.get(), size}); })};
 }
 
 /// minizip writes here first, so that the file on the disk is replaced whole or not at all.
@@ -91,14 +95,14 @@ void write_entry(zipFile archive, const std::string& name, const Tensor& tensor)
 
 }  // namespace
 
-NamedTensors read_npz(const std::filesystem::path& path) {
+NamedTensors read_npz(const std::filesystem::path& path, const CheckArray& check) {
   map_file(path);  // It says why a file cannot be opened, which minizip does not.
   return in_context("cannot read " + path.string(), [&] {
     const std::unique_ptr<void, decltype(&unzClose)> archive(unzOpen64(path.c_str()), unzClose);
     check_read(archive != nullptr);
     NamedTensors tensors;
     int status = unzGoToFirstFile(archive.get());
-    for (; status == UNZ_OK; status = unzGoToNextFile(archive.get())) tensors.insert(read_entry(archive.get()));
+    for (; status == UNZ_OK; status = unzGoToNextFile(archive.get())) read_entry(archive.get(), check, tensors);
     check_read(status == UNZ_END_OF_LIST_OF_FILE);
     return tensors;
   });

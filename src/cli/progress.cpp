@@ -10,6 +10,8 @@
 #include <thread>
 #include <utility>
 
+#include "base/printable.h"
+
 namespace fusible::cli {
 namespace {
 
@@ -20,14 +22,14 @@ class ProgressLine {
  public:
   void show(std::string_view doing) {
     const std::scoped_lock lock(mutex_);
-    doing_ = doing;
+    doing_ = printable(doing);
     if (!painter_.joinable()) painter_ = std::jthread([this](const std::stop_token& stop) { paint(stop); });
   }
 
   void print_above(std::string_view line) {
     const std::scoped_lock lock(mutex_);
     erase();
-    fmt::print(stderr, "fusible: {}\n", line);
+    fmt::print(stderr, "fusible: {}\n", printable(line));
   }
 
   void end() {

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "base/error.h"
+#include <algorithm>
+
+#include "base/tensor.h"
 #include "cli/npy.h"
 #include "cli/progress.h"
 #include "cli/text.h"
@@ -20,8 +22,18 @@ ShapeRange parse_range(std::string_view text) {
   return {shape, shape, shape};
 }
 
-NamedTensors read_inputs(const Request& request) {
-  if (!request.inputs_archive.empty()) return read_npz(request.inputs_archive);
+// A small archive may unpack to gigabytes, so only what the model can take is unpacked.
+void check_array(const ModelInfo& model, const std::string& name, const Tensor& array) {
+  const TensorInfo& input = find_input(model.inputs, name);
+  const auto fits = [](int64_t size, int64_t declared) { return declared < 0 || size == declared; };
+  require(std::ranges::equal(array.shape, input.shape, fits), "input '{}' has the shape {}, but the model takes {}",
+          name, to_string(array.shape), input.shape_text);
+}
+
+NamedTensors read_inputs(const Request& request, const ModelInfo& model) {
+  if (!request.inputs_archive.empty()) {
+    return read_npz(request.inputs_archive, std::bind_front(check_array, std::cref(model)));
+  }
   NamedTensors inputs;
   for (const std::string& argument : request.input_files) {
     const auto [name, file] = split_named(argument, '=');
@@ -56,15 +68,16 @@ Engine make_engine(const ModelInfo& model, const Options& options) {
 
 std::pair<Engine, NamedTensors> make_engine_and_inputs(const Request& request) {
   Options options = options_of(request);
-  NamedTensors inputs = read_inputs(request);
   const ModelInfo model = read_model(request, options);
+  NamedTensors inputs = read_inputs(request, model);
   if (inputs.empty()) {
     const Engine engine = make_engine(model, options);
     inputs = random_inputs(engine);
     if (!inputs.empty()) say("no inputs were given, so they are seeded random: " + describe(inputs));
     return {engine, inputs};
   }
-  order_inputs(model.inputs, inputs);
+  for (std::size_t i = 0; const Tensor& input : order_inputs(model.inputs, inputs))
+    inputs[model.inputs[i++].name] = input;
   if (options.shapes.empty() && !model.is_engine) {
     for (const auto& [name, input] : inputs) options.shapes[name] = {input.shape, input.shape, input.shape};
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/printable.h"
 #include "base/scalar.h"
 #include "cli/text.h"
 
@@ -14,7 +15,7 @@ namespace fusible::cli {
 std::string describe(const NamedTensors& tensors) {
   std::vector<std::string> parts;
   for (const auto& [name, tensor] : tensors) {
-    parts.push_back(fmt::format("{} {} {}", name, name_of(tensor.dtype), format_shape(tensor.shape)));
+    parts.push_back(fmt::format("{} {} {}", printable(name), name_of(tensor.dtype), format_shape(tensor.shape)));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "base/host_memory.h"
 #include "base/progress.h"
 #include "plan/schedule.h"
 
@@ -18,6 +19,16 @@ std::shared_ptr<void> make_constant(const Buffer& buffer, Backend& backend, Stre
   return memory;
 }
 
+// A tensor that is fused away is never allocated, but a file of a few bytes could still ask for hours of work.
+void check_size(const Region& region, const Sizes& sizes) {
+  for (const Access* access : region.accesses()) {
+    const std::size_t elements = element_count(evaluate(access->view.shape(), sizes));
+    require(elements <= host_memory_bytes(),
+            "at node '{}', a constant of {} elements is larger than the memory there is ({} bytes)",
+            region.sources.empty() ? "" : region.sources[0], elements, host_memory_bytes());
+  }
+}
+
 }  // namespace
 
 std::vector<void*> addresses_of(std::span<const std::shared_ptr<void>> memory) {
@@ -30,6 +41,7 @@ std::vector<std::shared_ptr<void>> load_constants(const LoweredModel& model, Bac
   std::vector<Step> steps;
   std::vector<std::size_t> last_use(model.buffers.size());
   for (const Region& region : model.load_regions) {
+    check_size(region, any_sizes);
     for (const Access* access : region.accesses()) {
       if (access->buffer >= 0) last_use[access->buffer] = steps.size();
     }

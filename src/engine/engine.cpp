@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 #include <utility>
 
 #include "compile/describe.h"
 #include "engine/state.h"
+#include "fusible/inspect.h"
 
 namespace fusible {
 namespace {
@@ -89,23 +89,6 @@ std::vector<TensorInfo> describe_values(const Graph& graph, std::span<const Name
   return infos;
 }
 
-std::vector<Tensor> order_inputs(std::span<const TensorInfo> expected, const NamedTensors& inputs) {
-  const auto names = expected | std::views::transform(&TensorInfo::name);
-  for (const std::string& name : std::views::keys(inputs)) {
-    require(std::ranges::find(names, name) != names.end(), "the model has no input '{}'; its inputs are '{}'", name,
-            fmt::join(names, "', '"));
-  }
-  std::vector<Tensor> ordered;
-  for (const TensorInfo& info : expected) {
-    const auto found = inputs.find(info.name);
-    require(found != inputs.end(), "input '{}' ({} {}) is missing", info.name, name_of(info.dtype), info.shape_text);
-    require(found->second.dtype == info.dtype, "input '{}' is {}, but the model takes {}", info.name,
-            name_of(found->second.dtype), name_of(info.dtype));
-    ordered.push_back(found->second);
-  }
-  return ordered;
-}
-
 const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
 Device Engine::device() const { return backend_of(*this).device(); }
@@ -173,11 +156,14 @@ void Engine::copy(const Tensor& from, const Tensor& to, Stream stream) const {
 }
 
 NamedTensors Engine::run(const NamedTensors& inputs, Results results) const {
-  const std::vector<Tensor> arguments = order_inputs(state_->inputs, inputs);
-  for (const auto& [name, input] : inputs) {
-    require(input.device == Device{} || input.device == device(), "input '{}' is on {}, but the engine runs on {}",
-            name, name_of(input.device), name_of(device()));
+  NamedTensors convertible = inputs;
+  for (auto& [name, input] : convertible) {
+    if (input.device == Device{}) continue;
+    require(input.device == device(), "input '{}' is on {}, but the engine runs on {}", name, name_of(input.device),
+            name_of(device()));
+    if (input.dtype != find_input(state_->inputs, name).dtype) input = copy_to_host(backend_of(*this), input, nullptr);
   }
+  const std::vector<Tensor> arguments = order_inputs(state_->inputs, convertible);
   Workbench bench = take_workbench(*this);
   NamedTensors outputs = (state_->segmented ? run_and_copy : run_in_place)(*this, bench, arguments, results);
   bench.context.synchronize();

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/file.h"
+#include "base/foreign_files.h"
 #include "base/progress.h"
 #include "compile/describe.h"
 #include "compile/tuner.h"
@@ -110,8 +112,11 @@ Engine compile(const fs::path& model, const Options& options) {
 }
 
 Engine load(const fs::path& engine, const Options& options) {
-  require(is_engine_file(engine), "{} is not a fusible engine; an ONNX file must be compiled, not loaded",
-          engine.string());
+  if (!is_engine_file(engine)) {
+    const auto kind = identify_foreign_file(map_file(engine).bytes);
+    fail("{} is not a fusible engine{}{}", engine.string(), kind ? ": it is " : "; ",
+         kind.value_or("an ONNX file must be compiled, not loaded"));
+  }
   return compile(engine, options);
 }
 

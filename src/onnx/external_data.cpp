@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/foreign_files.h"
 #include "base/tensor.h"
 
 namespace fusible::onnx {
@@ -74,6 +75,7 @@ MappedFile ExternalData::find(const Entries& entries, std::size_t size) {
   const std::size_t offset = read_number(entries, "offset", 0);
   const std::size_t length = read_number(entries, "length", size);
   require(length == size, "its external data has a length of {} bytes, but its shape needs {}", length, size);
+  require(!is_lfs_pointer(bytes), "its external data '{}' is {}", location, identify_foreign_file(bytes).value_or(""));
   require(offset <= bytes.size() && size <= bytes.size() - offset,
           "its external data '{}' is cut off: it has {} bytes, and {} are needed from offset {}", location,
           bytes.size(), size, offset);

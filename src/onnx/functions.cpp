@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/graph.h"
+
 namespace fusible::onnx {
 namespace {
 
@@ -21,7 +23,28 @@ void substitute(ModelGraph& graph, const Attributes& given, const Names& absent)
   }
 }
 
+// The import refuses recursion, and nesting that is too deep. Here they count as nothing.
+int64_t count_nodes(const Model& model, const ModelGraph& graph, int depth,
+                    std::map<const ModelFunction*, int64_t>& counted) {
+  int64_t count = std::ssize(graph.nodes);
+  if (depth > kDeepestRegion) return count;
+  for (const ModelNode& node : graph.nodes) {
+    if (const ModelFunction* function = find_function(model, node)) {
+      const auto [entry, is_new] = counted.try_emplace(function, 0);
+      if (is_new) entry->second = count_nodes(model, function->body, depth + 1, counted);
+      count += entry->second;
+    }
+    for (const ModelGraph* subgraph : subgraphs_of(node)) count += count_nodes(model, *subgraph, depth + 1, counted);
+  }
+  return std::min(count, int64_t{kMostNodes} + 1);
+}
+
 }  // namespace
+
+int64_t count_inlined_nodes(const Model& model) {
+  std::map<const ModelFunction*, int64_t> counted;
+  return count_nodes(model, model.graph, 0, counted);
+}
 
 const ModelFunction* find_function(const Model& model, const ModelNode& node) {
   const auto found = model.functions.find({node.domain, node.op_type, node.overload});

@@ -1,10 +1,11 @@
 #include "onnx/read_model.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
+#include "base/foreign_files.h"
 #include "ir/graph.h"
+#include "onnx/functions.h"
 #include "onnx/protobuf.h"
 #include "onnx/read_tensor.h"
 
@@ -51,6 +52,7 @@ class GraphReader {
   ModelGraph read_graph(std::string_view message, int depth) {
     require(depth <= kDeepestRegion, "subgraphs are nested more than the limit of {} deep", kDeepestRegion);
     ModelGraph graph;
+    graph.nodes.reserve(count_nodes(message, 1));
     Field::for_each(message, [&](Field& field) {
       return field.message(1, [&](auto bytes) { graph.nodes.push_back(read_node(bytes, depth)); }) ||
              read_tensor_field(field, 5, 15, graph.initializers) ||
@@ -67,6 +69,7 @@ class GraphReader {
     std::string_view overload;
     Names inputs;
     Names opsets;
+    function.body.nodes.reserve(count_nodes(message, 7));
     Field::for_each(message, [&](Field& field) {
       return field.read(1, name) || field.read(4, inputs) || field.read(5, function.body.outputs) ||
              field.read(9, opsets) || field.read(10, domain) || field.read(13, overload) ||
@@ -79,6 +82,14 @@ class GraphReader {
   }
 
  private:
+  // Before any is read, so that too many take no memory.
+  int64_t count_nodes(std::string_view message, int number) {
+    const int64_t before = node_count_;
+    Field::for_each(message, [&](Field& field) { return field.message(number, [&](auto) { ++node_count_; }); });
+    require(node_count_ <= kMostNodes, "the model has more than the limit of {} nodes", kMostNodes);
+    return node_count_ - before;
+  }
+
   void add_attribute(ModelNode& node, std::string_view message, int depth) {
     std::string_view reference;
     Field::for_each(message, [&](Field& field) { return field.read(21, reference); });
@@ -96,7 +107,6 @@ class GraphReader {
   }
 
   ModelNode read_node(std::string_view message, int depth) {
-    require(++node_count_ <= kMostNodes, "the model has more than the limit of {} nodes", kMostNodes);
     ModelNode node;
     Field::for_each(message, [&](Field& field) {
       return field.read(1, node.inputs) || field.read(2, node.outputs) || field.read(3, node.name) ||
@@ -134,7 +144,7 @@ class GraphReader {
   }
 
   std::shared_ptr<TensorStorage> storage_;
-  int node_count_ = 0;
+  int64_t node_count_ = 0;
 };
 
 // Empty if the bytes are not a whole ModelProto.
@@ -159,33 +169,12 @@ std::optional<Model> parse_model(const MappedFile& file, const ExternalData& ext
   return model;
 }
 
-struct Signature {
-  std::size_t offset;
-  std::string_view bytes, meaning;
-};
-
-constexpr std::string_view kPlan = "a TensorRT plan, which only TensorRT can run; give the ONNX file it was built from";
-constexpr auto kSignatures = std::to_array<Signature>({
-    {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint; export the module with torch.onnx.export"},
-    {0, "\x80\x02", "a pickle, such as an old PyTorch checkpoint; export the module with torch.onnx.export"},
-    {0, "ptrt", kPlan},
-    {0, "ftrt", kPlan},
-    {0, "\x93NUMPY", "a NumPy array"},
-    {0, "\x89HDF", "an HDF5 file, such as a Keras model"},
-    {8, "{\"", "a safetensors file, which holds weights and no graph"},
-});
-
 std::string diagnose(std::string_view bytes) {
   constexpr char kVersionField = 0x08;  // Writers put the IR version first.
   constexpr std::size_t kSample = 256;
   if (bytes.empty()) return "is empty";
+  if (const auto kind = identify_foreign_file(bytes)) return fmt::format("is not an ONNX file: it is {}", *kind);
   if (bytes[0] == kVersionField) return "is cut off or damaged: it starts like an ONNX file, but is not a whole one";
-  for (const auto& [offset, start, meaning] : kSignatures) {
-    if (bytes.substr(std::min(offset, bytes.size())).starts_with(start)) {
-      return fmt::format("is not an ONNX file: it is {}", meaning);
-    }
-  }
   const bool is_text = std::ranges::all_of(
       bytes.substr(0, kSample), [](unsigned char c) { return std::isprint(c) != 0 || std::isspace(c) != 0; });
   return is_text ? "is not an ONNX file: it is text" : "is not an ONNX file";
@@ -198,6 +187,8 @@ Model read_model(const std::filesystem::path& path) {
   const MappedFile file = copy_or_map(path, copy_budget);
   std::optional<Model> model = parse_model(file, ExternalData(path, copy_budget));
   if (!model) fail("{} {}", path.string(), diagnose(file.bytes));
+  require(count_inlined_nodes(*model) <= kMostNodes,
+          "with its functions written out, the model has more than the limit of {} nodes", kMostNodes);
   return std::move(*model);
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "fusible/interrupt.h"
 #include "ops/control.h"
 #include "ops/sources.h"
 
@@ -195,6 +196,7 @@ struct Runner {
     const std::span<Tensor> carried = std::span(arguments).subspan(1, loop.carried);
     std::vector<Tensors> pieces(loop.results.size() - loop.carried);
     for (int64_t step = 0, count = loop.count.evaluate(sizes); step < count; ++step) {
+      check_for_interrupt();
       if (loop.has_condition && to_double(read_element(machine.to_host(carried[0]), 0)) == 0) break;
       arguments[0] = Tensor::allocate(DType::kI64, {});
       write_element(arguments[0], 0, step);

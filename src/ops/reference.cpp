@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusible/interrupt.h"
 #include "ops/flow.h"
 #include "ops/sources.h"
 
@@ -95,6 +96,7 @@ std::vector<Tensor> evaluate_graph(const Graph& graph, std::span<const Tensor> i
     require(node.op.as<ops::Input>() == nullptr, "node {} is an input that the graph does not list", number);
     std::vector<Tensor> operands;
     for (const Value input : node.inputs) operands.push_back(results[input.node][input.index]);
+    check_for_interrupt();
     results[number] = evaluate_node(node, operands, sizes);
     if (observe) observe(number, results[number]);
     for (const Value input : node.inputs) {

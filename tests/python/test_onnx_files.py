@@ -38,6 +38,7 @@ def test_a_missing_file_and_a_folder(tmp_path):
         (b"<html>Not found</html>", "it is text"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "git lfs pull"),
         (pickle.dumps({"weight": 1}, protocol=2), "torch.onnx.export"),
+        (pickle.dumps({"weight": 1}), "torch.onnx.export"),
         (b"ftrt\0\0\0\0" + bytes(range(256)), "TensorRT plan"),
         (b'\x10\0\0\0\0\0\0\0{"weight":{}}   ', "safetensors"),
         (bytes(range(255, 0, -1)), "not an ONNX file"),
@@ -47,6 +48,12 @@ def test_a_missing_file_and_a_folder(tmp_path):
 def test_a_foreign_file_is_named_for_what_it_is(tmp_path, content, message):
     (tmp_path / "model.onnx").write_bytes(content)
     assert message in refusal(tmp_path / "model.onnx")
+
+
+def test_load_names_a_foreign_file_too(tmp_path):
+    (tmp_path / "model.engine").write_bytes(b"ftrt\0\0\0\0" + bytes(range(256)))
+    with pytest.raises(fusible.Error, match="not a fusible engine: it is a TensorRT plan"):
+        fusible.load(tmp_path / "model.engine")
 
 
 def test_a_checkpoint(tmp_path):
@@ -280,6 +287,7 @@ def test_external_data_outside_the_folder(tmp_path):
     ("entries", "message"),
     [
         ({"location": "absent.bin"}, "absent.bin: No such file"),
+        ({"location": "pointer"}, "git lfs pull"),
         ({"location": "pipe"}, "not a regular file"),
         ({"location": "w.bin", "offset": 4}, "'w.bin' is cut off"),
         ({"location": "w.bin", "offset": 2**64 - 4}, "'w.bin' is cut off"),
@@ -290,5 +298,6 @@ def test_external_data_outside_the_folder(tmp_path):
 )
 def test_faulty_external_data(tmp_path, entries, message):
     (tmp_path / "w.bin").write_bytes(WEIGHT.tobytes())
+    (tmp_path / "pointer").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n")
     os.mkfifo(tmp_path / "pipe")
     assert message in refusal(with_external_weight(tmp_path, **entries))

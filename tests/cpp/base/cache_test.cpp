@@ -32,6 +32,7 @@ TEST_F(CacheTest, KeepsAnyBytesInAPrivateFolder) {
   EXPECT_EQ(Cache().find("empty"), "");
   EXPECT_EQ(Cache().find("other"), std::nullopt);
   EXPECT_EQ(fs::status(folder_).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(fs::status(folder_ / hash_of("key")).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
 TEST_F(CacheTest, PrefersCarriedEntriesAndCountsTheirMisses) {
@@ -55,10 +56,12 @@ TEST_F(CacheTest, MissesOnADamagedEntry) {
 
 TEST_F(CacheTest, IgnoresAFolderThatOthersCanWrite) {
   Cache().store("old", "value");
-  fs::permissions(folder_, fs::perms::all);
-  Cache().store("new", "value");
-  EXPECT_EQ(Cache().find("old"), std::nullopt);
-  EXPECT_FALSE(fs::exists(folder_ / hash_of("new")));
+  for (const fs::perms others : {fs::perms::group_write, fs::perms::others_write}) {
+    fs::permissions(folder_, fs::perms::owner_all | others);
+    Cache().store("new", "value");
+    EXPECT_EQ(Cache().find("old"), std::nullopt);
+    EXPECT_FALSE(fs::exists(folder_ / hash_of("new")));
+  }
 }
 
 TEST_F(CacheTest, WorksFromMemoryWhereTheFolderCannotBeMade) {

@@ -44,7 +44,7 @@ TEST(Elements, AreReadAsTheyWereWritten) {
 TEST(Tensor, RefusesImpossibleShapes) {
   EXPECT_REFUSAL(Tensor::allocate(kF32, {2, -1}), "negative size");
   EXPECT_REFUSAL(Tensor::allocate(kF32, {int64_t{1} << 40, int64_t{1} << 40}), "overflows");
-  EXPECT_REFUSAL(Tensor::allocate(kF32, {int64_t{1} << 50}), "larger than this machine's memory");
+  EXPECT_REFUSAL(Tensor::allocate(kF32, {int64_t{1} << 50}), "larger than the memory there is");
 }
 
 }  // namespace

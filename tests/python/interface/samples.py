@@ -100,7 +100,8 @@ BAD_MODELS = ["missing", "folder", "empty", "cut-off", "text", "unsupported"]
 BAD_INPUTS = {
     "name": ({"x": sequences(2, 3)}, ["input", "'x'"]),
     "extra": ({"input": sequences(2, 3), "mask": sequences(2, 3)}, ["'mask'"]),
-    "type": ({"input": sequences(2, 3).astype(np.float64)}, ["'input'", "float64", "float32"]),
+    "type": ({"input": sequences(2, 3).astype(np.int16)}, ["'input'", "int16", "float32"]),
+    "overflow": ({"input": np.full((2, 3, 13), 1e39)}, ["'input'", "float64", "float32", "1e+39"]),
     "rank": ({"input": sequences(2, 3)[0]}, ["'input'", "[3, 13]", "[batch, time, 13]"]),
     "size": ({"input": sequences(2, 3, 14)}, ["'input'", "[2, 3, 14]", "[batch, time, 13]"]),
 }
@@ -108,3 +109,10 @@ BAD_INPUTS = {
 
 def assert_names(message, words):
     assert [word for word in words if word not in str(message)] == [], str(message)
+
+
+def assert_one_error(result, words):
+    assert result.stdout == ""
+    assert result.stderr.startswith("fusible: error: ")
+    assert result.stderr.count("\n") == 1
+    assert_names(result.stderr, words)

@@ -56,6 +56,49 @@ def test_numpy_arrays_of_any_layout_give_numpy_arrays(engine, lstm, layout):
     lstm.check(x, outputs)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+def test_other_floats_give_the_result_of_float32(engine, device, dtype):
+    x = sequences(30, 7).astype(dtype)
+    clean = engine(x.astype(np.float32))
+    np.testing.assert_equal(engine(x), clean)
+    tensor = torch.tensor(x.astype(np.float64), device=device).to(getattr(torch, dtype))
+    np.testing.assert_equal([output.cpu().numpy() for output in engine(tensor)], clean)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.uint64, ">i2", bool])
+def test_other_integers_give_the_result_of_int64(device, tmp_path, dtype):
+    engine = fusible.compile(samples.lookup(tmp_path / "m.onnx"), device=device)
+    np.testing.assert_array_equal(engine(np.array([1, 0, 1], dtype)), samples.TABLE[[1, 0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("taken", "fitting", "refused"),
+    [
+        (np.int32, np.int64([-(2**31), 2**31 - 1]), np.int64([0, 2**31])),
+        (np.int64, np.uint64([0, 2**63 - 1]), np.uint64([0, 2**63])),
+        (np.uint8, np.int8([0, 127]), np.int8([0, -1])),
+        (bool, np.int64([0, 1]), np.int64([1, 2])),
+        (np.float16, np.float32([-65504, np.inf, np.nan, 1e-30]), np.float32([1, 70000])),
+    ],
+)
+def test_a_value_that_the_models_type_cannot_hold_is_refused(device, tmp_path, taken, fitting, refused):
+    engine = fusible.compile(samples.transpose(tmp_path / "m.onnx", taken, rank=1), device=device)
+    np.testing.assert_array_equal(engine(fitting), fitting.astype(taken), strict=True)
+    with pytest.raises(fusible.Error, match=rf"'x' is {refused.dtype}.* its value {int(refused[1])} does not fit"):
+        engine(refused)
+
+
+def test_floats_are_not_taken_for_indices(tmp_path):
+    with pytest.raises(fusible.Error, match="'ids' is float64, but the model takes int64"):
+        fusible.compile(samples.lookup(tmp_path / "m.onnx"), device="cpu")(np.array([1.0]))
+
+
+def test_an_empty_batch_gives_empty_outputs(engine, lstm, device):
+    assert [output.shape for output in engine(sequences(0, 7))] == [(0, 7, 64), (4, 0, 32), (4, 0, 32)]
+    assert engine(torch.zeros(0, 7, samples.FEATURES, device=device))[0].shape == (0, 7, 64)
+    lstm.check(sequences(2, 3), engine(sequences(2, 3)))
+
+
 def shifted(elements):
     """A dense view that starts this far into an allocation."""
     return lambda x: torch.cat([x.new_zeros(elements), x.flatten()])[elements:].view(x.shape)
@@ -142,7 +185,7 @@ def test_outputs_outlive_their_engine(lstm, device):
 @pytest.mark.parametrize(
     ("convert", "words"),
     [
-        (torch.Tensor.half, ["'input'", "float16", "float32"]),
+        (torch.Tensor.int, ["'input'", "int32", "float32"]),
         (lambda x: x[..., :12].contiguous(), ["'input'", "[3, 7, 12]"]),
         (lambda x: x.to(torch.complex64), ["'input'", "not supported"]),
         (lambda x: x.to("meta"), ["'input'"]),

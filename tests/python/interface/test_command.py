@@ -12,14 +12,7 @@ import pytest
 
 import fusible
 import samples
-from samples import assert_names, sequences
-
-
-def assert_one_error(result, words):
-    assert result.stdout == ""
-    assert result.stderr.startswith("fusible: error: ")
-    assert result.stderr.count("\n") == 1
-    assert_names(result.stderr, words)
+from samples import assert_names, assert_one_error, sequences
 
 
 def limit_file_size():
@@ -135,12 +128,13 @@ def saved(save, array):
     return file.getvalue()
 
 
-NPY, NPZ = saved(np.save, sequences(2, 3)), saved(np.savez, sequences(2, 3))
+NPY, NPZ = saved(np.save, sequences(2, 3)), saved(lambda file, x: np.savez(file, input=x), sequences(2, 3))
 BAD_FILES = {
     "cut-off npy": ("--input=input=", NPY[:-1], "cut off"),
     "cut-off header": ("--input=input=", NPY[:20], "cut off"),
     "huge shape": ("--input=input=", NPY.replace(b"13), }" + b" " * 12, b"13000000000000), }"), "cut off"),
     "text": ("--input=input=", b"1,2,3\n", "not a .npy file"),
+    "trailing bytes": ("--input=input=", NPY + b"more", "4 bytes after"),
     "objects": ("--input=input=", saved(np.save, np.array([None])), "not supported"),
     "complex": ("--input=input=", saved(np.save, np.zeros(2, np.complex64)), "not supported"),
     "cut-off npz": ("--inputs=", NPZ[:-30], "damaged"),
@@ -225,3 +219,10 @@ def test_a_gpu_engine_does_not_quietly_run_on_the_cpu(command, lstm):
     no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     assert_one_error(command("run", "m.engine", status=1, env=no_gpu), ["GPU", "cpu"])
     assert command("run", "m.engine", "--device", "cpu", env=no_gpu).stdout.startswith("output float32")
+
+
+def test_a_models_names_cannot_drive_the_terminal(command, tmp_path):
+    model = samples.difference(tmp_path / "m.onnx", ("a\x1b[2J", "b"), "y\x1b[2J")
+    for result in (command("run", model), command("run", model, "--shape", "c=1", status=1)):
+        assert "\x1b" not in result.stdout + result.stderr
+        assert r"a\x1b[2J" in result.stderr

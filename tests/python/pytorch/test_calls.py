@@ -64,7 +64,7 @@ def test_a_call_that_differs_from_the_trace_is_refused(flexible):
         ((None, pair), {"scale": 2.0}, "'x' is None"),
         ((x, pair), {"scale": 2.0, "other": 1}, "no argument 'other'"),
         ((x, pair), {"scale": 2.0, "x": x}, "one twice"),
-        ((x.double(), pair), {"scale": 2.0}, "input 'x' is float64"),
+        ((x.long(), pair), {"scale": 2.0}, "input 'x' is int64"),
         ((x[:, :3], pair), {"scale": 2.0}, r"takes \[rows, 4\]"),
     ]:
         with pytest.raises(fusible.Error, match=message):
