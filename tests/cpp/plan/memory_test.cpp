@@ -12,6 +12,13 @@ TEST(MemoryPlan, AChainNeedsOnlyItsLargestPairOfNeighbours) {
   EXPECT_EQ(plan_memory(chain).bytes, 4096 + 1024);
 }
 
+TEST(MemoryPlan, ManyLifetimesMayLastToTheEnd) {
+  constexpr int kSteps = 20'000;
+  std::vector<Lifetime> lifetimes;
+  for (int step = 0; step < kSteps; ++step) lifetimes.push_back({256, step, kSteps});
+  EXPECT_EQ(plan_memory(lifetimes).bytes, 256 * kSteps);
+}
+
 TEST(MemoryPlan, LifetimesThatOverlapNeverShareAByte) {
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
