@@ -12,13 +12,13 @@
 
 namespace fusible {
 
-/// As in NumPy, an element of 4 bits has a byte to itself. Only a model's weights are packed.
+/// As in NumPy, an element of 2 or 4 bits has a byte to itself. Only a model's weights are packed.
 // clang-format off
 enum class DType : std::uint8_t {
   kBool,
-  kU4, kU8, kU16, kU32, kU64,
-  kI4, kI8, kI16, kI32, kI64,
-  kE2M1, kE8M0, kE5M2, kE4M3, kF16, kBF16, kF32, kF64,
+  kU2, kU4, kU8, kU16, kU32, kU64,
+  kI2, kI4, kI8, kI16, kI32, kI64,
+  kE2M1, kE8M0, kE5M2, kE4M3, kE5M2Fnuz, kE4M3Fnuz, kF16, kBF16, kF32, kF64,
 };
 // clang-format on
 

@@ -2,6 +2,8 @@
 
 Engines use strict precision. The suite passes even axes and scales as inputs, which fusible must know at build time. A
 model with such inputs is compiled when it first runs, and again whenever their values change.
+
+A model that draws random numbers is refused here. ONNX wants new ones in each call, and an engine repeats its own.
 """
 
 import contextlib
@@ -17,6 +19,7 @@ from onnx.backend import base
 import fusible
 
 _OLDEST_OPSET = 7
+_RANDOM_OPS = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 # The places of the inputs that must be constant, by op.
 _SETTINGS: dict[str, tuple[int, ...]] = {
@@ -53,6 +56,14 @@ def _find_settings(graph: onnx.GraphProto) -> set[str]:
             places = (0,) if node.op_type == "CastLike" else tuple(range(len(node.input)))
         names.update(name for place, name in enumerate(node.input) if place in places and name)
     return names
+
+
+def refuse_random_ops(model: onnx.ModelProto) -> None:
+    if drawing := sorted(_RANDOM_OPS.intersection(node.op_type for node in _walk(model.graph))):
+        raise fusible.Error(
+            f"the backend does not run {', '.join(drawing)}: an engine draws the same random numbers in every call; "
+            "fusible.compile takes the model if that will do"
+        )
 
 
 def _to_array(value: Any) -> Any:
@@ -101,6 +112,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
         """`precision`, `shapes` and `target` are those of `fusible.compile`."""
         known = {name: value for name, value in options.items() if name in ("precision", "shapes", "target")}
+        refuse_random_ops(model)
         if any(not opset.domain and opset.version < _OLDEST_OPSET for opset in model.opset_import):
             with contextlib.suppress(RuntimeError):  # Then fusible says what it cannot read.
                 model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)

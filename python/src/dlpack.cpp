@@ -12,6 +12,8 @@ nb::dlpack::dtype_code code_of(DType dtype) {
   // DLPack's numbers for these.
   if (dtype == DType::kE4M3) return nb::dlpack::dtype_code{10};
   if (dtype == DType::kE5M2) return nb::dlpack::dtype_code{12};
+  if (dtype == DType::kE4M3Fnuz) return nb::dlpack::dtype_code{11};
+  if (dtype == DType::kE5M2Fnuz) return nb::dlpack::dtype_code{13};
   if (dtype == DType::kE8M0) return nb::dlpack::dtype_code{14};
   if (is_float(dtype)) return Float;
   return is_signed_integer(dtype) ? Int : UInt;
@@ -30,7 +32,7 @@ const ExchangeApi* find_exchange_api(nb::handle object) {
 }
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
-  if (is_4_bit(dtype)) dtype = DType::kU8;  // DLPack's own 4-bit types are packed.
+  if (is_packed(dtype)) dtype = DType::kU8;  // DLPack's own 2-bit and 4-bit types are packed.
   return {static_cast<std::uint8_t>(code_of(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -41,7 +43,7 @@ nb::dlpack::device to_dlpack(Device device) {
 std::optional<DType> from_dlpack(nb::dlpack::dtype dtype) {
   for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
     const auto ours = static_cast<DType>(i);
-    if (!is_4_bit(ours) && to_dlpack(ours) == dtype) return ours;
+    if (!is_packed(ours) && to_dlpack(ours) == dtype) return ours;
   }
   return std::nullopt;
 }

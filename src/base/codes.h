@@ -10,14 +10,15 @@
 
 namespace fusible {
 
-/// Whether a format has NaN, and infinities besides.
-enum class Specials : std::uint8_t { kNone, kNan, kInfinities };
+/// Whether a format has NaN, and infinities besides. The "fnuz" formats have their one NaN in place of -0.
+enum class Specials : std::uint8_t { kNone, kNan, kInfinities, kNanForMinusZero };
 
 /// Rounds to nearest even. Without infinities it saturates, and without NaN that becomes its largest number.
 template <int ExponentBits, int MantissaBits, Specials kSpecials>
 struct SmallFloat {
   static constexpr unsigned kSign = 1U << (ExponentBits + MantissaBits);
-  static constexpr int kBias = (1 << (ExponentBits - 1)) - 1;
+  static constexpr bool kHasMinusZero = kSpecials != Specials::kNanForMinusZero;
+  static constexpr int kBias = (1 << (ExponentBits - 1)) - (kHasMinusZero ? 1 : 0);
   static constexpr unsigned kLargestCode = kSign - 1 -
                                            (kSpecials == Specials::kInfinities ? 1U << MantissaBits
                                             : kSpecials == Specials::kNan      ? 1U
@@ -38,7 +39,8 @@ struct SmallFloat {
     const Bits steps = std::bit_cast<Bits>(size + std::bit_cast<Real>(shift)) - shift;
     const Bits code = std::min<Bits>(((exponent - kLeastExponent) << MantissaBits) + steps,
                                      kLargestCode + (kSpecials == Specials::kInfinities ? 1 : 0));
-    bits = std::isnan(value) ? kSign - 1 : code | (std::signbit(value) ? kSign : 0);
+    const bool is_negative = std::signbit(value) && (kHasMinusZero || code != 0);
+    bits = std::isnan(value) ? kSign - (kHasMinusZero ? 1 : 0) : code | (is_negative ? kSign : 0);
   }
 
   explicit operator float() const {
@@ -49,7 +51,8 @@ struct SmallFloat {
     const float special =
         is_infinite ? std::numeric_limits<float>::infinity() : std::numeric_limits<float>::quiet_NaN();
     const auto steps = static_cast<int>(code - ((exponent - 1) << MantissaBits));
-    const float size = code > kLargestCode ? special : static_cast<float>(steps) * step;
+    const float size =
+        code > kLargestCode || (!kHasMinusZero && bits == kSign) ? special : static_cast<float>(steps) * step;
     return (bits & kSign) != 0 ? -size : size;
   }
 };
@@ -57,6 +60,8 @@ struct SmallFloat {
 using E2M1 = SmallFloat<2, 1, Specials::kNone>;
 using E4M3 = SmallFloat<4, 3, Specials::kNan>;
 using E5M2 = SmallFloat<5, 2, Specials::kInfinities>;
+using E4M3Fnuz = SmallFloat<4, 3, Specials::kNanForMinusZero>;
+using E5M2Fnuz = SmallFloat<5, 2, Specials::kNanForMinusZero>;
 
 /// A power of two from 2^-127 to 2^127, or NaN. A magnitude rounds up, and saturates.
 struct E8M0 {
@@ -77,22 +82,23 @@ struct E8M0 {
 };
 
 /// Integers wrap; floats truncate and saturate.
-template <class Byte>
-struct Nibble {
+template <class Byte, int kBits>
+struct SmallInteger {
   using Held = Byte;
-  static constexpr int kLeast = std::is_signed_v<Byte> ? -8 : 0;
+  static constexpr int kMask = (1 << kBits) - 1;
+  static constexpr int kLeast = std::is_signed_v<Byte> ? -(1 << (kBits - 1)) : 0;
   std::uint8_t bits = 0;
 
-  Nibble() = default;
-  explicit Nibble(std::integral auto value) : bits(value & 15) {}
+  SmallInteger() = default;
+  explicit SmallInteger(std::integral auto value) : bits(value & kMask) {}
   template <std::floating_point Real>
-  explicit Nibble(Real value)
-      : Nibble(std::isnan(value) ? 0 : static_cast<int>(std::clamp<Real>(value, kLeast, kLeast + 15))) {}
+  explicit SmallInteger(Real value)
+      : SmallInteger(std::isnan(value) ? 0 : static_cast<int>(std::clamp<Real>(value, kLeast, kLeast + kMask))) {}
 
-  Held value() const { return static_cast<Held>(((bits - kLeast) & 15) + kLeast); }
+  Held value() const { return static_cast<Held>(((bits - kLeast) & kMask) + kLeast); }
 };
 
 template <class T>
-concept IsNibble = std::same_as<T, Nibble<typename T::Held>>;
+concept IsSmallInteger = std::integral<typename T::Held>;
 
 }  // namespace fusible

@@ -11,13 +11,15 @@ struct DTypeInfo {
 };
 
 // In the order of the enum.
-constexpr std::array<DTypeInfo, 19> kDTypes{{
+constexpr std::array<DTypeInfo, 23> kDTypes{{
     {"bool", "bool", 1},
+    {"uint2", "u2", 1},
     {"uint4", "u4", 1},
     {"uint8", "u8", 1},
     {"uint16", "u16", 2},
     {"uint32", "u32", 4},
     {"uint64", "u64", 8},
+    {"int2", "i2", 1},
     {"int4", "i4", 1},
     {"int8", "i8", 1},
     {"int16", "i16", 2},
@@ -27,6 +29,8 @@ constexpr std::array<DTypeInfo, 19> kDTypes{{
     {"float8_e8m0fnu", "e8m0", 1},
     {"float8_e5m2", "e5m2", 1},
     {"float8_e4m3fn", "e4m3", 1},
+    {"float8_e5m2fnuz", "e5m2fnuz", 1},
+    {"float8_e4m3fnuz", "e4m3fnuz", 1},
     {"float16", "f16", 2},
     {"bfloat16", "bf16", 2},
     {"float32", "f32", 4},

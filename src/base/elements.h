@@ -25,12 +25,16 @@ auto visit_element_type(DType dtype, Visitor&& visit) {
     case DType::kI16: return visit(std::int16_t{});
     case DType::kI32: return visit(std::int32_t{});
     case DType::kI64: return visit(std::int64_t{});
-    case DType::kU4: return visit(Nibble<std::uint8_t>{});
-    case DType::kI4: return visit(Nibble<std::int8_t>{});
+    case DType::kU2: return visit(SmallInteger<std::uint8_t, 2>{});
+    case DType::kU4: return visit(SmallInteger<std::uint8_t, 4>{});
+    case DType::kI2: return visit(SmallInteger<std::int8_t, 2>{});
+    case DType::kI4: return visit(SmallInteger<std::int8_t, 4>{});
     case DType::kE2M1: return visit(E2M1{});
     case DType::kE8M0: return visit(E8M0{});
     case DType::kE5M2: return visit(E5M2{});
     case DType::kE4M3: return visit(E4M3{});
+    case DType::kE5M2Fnuz: return visit(E5M2Fnuz{});
+    case DType::kE4M3Fnuz: return visit(E4M3Fnuz{});
     case DType::kF16: return visit(Eigen::half{});
     case DType::kBF16: return visit(Eigen::bfloat16{});
     case DType::kF32: return visit(float{});

@@ -30,13 +30,14 @@ inline void ensure(bool condition, std::string_view what,
   if (!condition) bug(what, where);
 }
 
-/// Runs `body`, and puts `context` in front of the message of any Error from it.
+/// Runs `body`, and puts `context` in front of the message of any Error from it, which keeps its type.
 template <class Body>
 decltype(auto) in_context(std::string_view context, Body&& body) {
   try {
     return body();
-  } catch (const Error& error) {
-    fail("{}: {}", context, error.what());
+  } catch (Error& error) {
+    error = Error(fmt::format("{}: {}", context, error.what()));
+    throw;
   }
 }
 

@@ -12,7 +12,7 @@ template <class T>
 Scalar widen(T element) {
   if constexpr (std::is_integral_v<T>) {
     return static_cast<std::int64_t>(element);
-  } else if constexpr (IsNibble<T>) {
+  } else if constexpr (IsSmallInteger<T>) {
     return widen(element.value());
   } else if constexpr (std::is_floating_point_v<T>) {
     return static_cast<double>(element);
@@ -26,7 +26,7 @@ T narrow(Scalar value) {
   if constexpr (std::is_integral_v<T>) {
     const auto* integer = std::get_if<std::int64_t>(&value);
     return integer != nullptr ? static_cast<T>(*integer) : truncate<T>(std::get<double>(value));
-  } else if constexpr (IsNibble<T>) {
+  } else if constexpr (IsSmallInteger<T>) {
     return std::visit([](auto held) { return T(held); }, value);
   } else {
     return static_cast<T>(to_double(value));

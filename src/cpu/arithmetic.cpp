@@ -1,6 +1,7 @@
 #include "cpu/arithmetic.h"
 
 #include <concepts>
+#include <cstring>
 #include <functional>
 
 #include "base/elements.h"
@@ -100,6 +101,11 @@ Loop find_loop(Opcode opcode) {
   // clang-format on
 }
 
+template <std::size_t kSize>
+void copy_bytes(const void* const* operands, void* result, std::int64_t count) {
+  std::memcpy(result, operands[0], count * kSize);
+}
+
 // Null where there is none.
 Loop find_float32_kernel(Opcode opcode) {
   using enum Opcode;
@@ -125,11 +131,11 @@ Loop find_float32_kernel(Opcode opcode) {
 
 template <class To, class From>
 To convert_element(From value) {
-  if constexpr (IsNibble<From>) {
+  if constexpr (IsSmallInteger<From>) {
     return convert_element<To>(value.value());
   } else if constexpr (!std::is_arithmetic_v<From>) {
     return convert_element<To>(static_cast<float>(value));
-  } else if constexpr (IsNibble<To>) {
+  } else if constexpr (IsSmallInteger<To>) {
     return To(+value);
   } else if constexpr (!std::is_arithmetic_v<To>) {
     return To(static_cast<float>(value));
@@ -148,6 +154,9 @@ Loop conversion_loop() {
 }  // namespace
 
 Loop find_loop(Opcode opcode, DType dtype) {
+  if (opcode == Opcode::kReinterpret) {
+    return size_of(dtype) == sizeof(float) ? copy_bytes<sizeof(float)> : copy_bytes<sizeof(double)>;
+  }
   if (const Loop kernel = dtype == DType::kF32 ? find_float32_kernel(opcode) : nullptr) return kernel;
   return visit_element_type(dtype, [&]<class T>(T) -> Loop {
     if constexpr (std::is_arithmetic_v<T>) return find_loop<T>(opcode);

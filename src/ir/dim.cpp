@@ -116,10 +116,11 @@ Dim Dim::from_terms(std::vector<Term> terms) {
     }
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  require(merged.size() <= kMostTerms, "a size is a formula of more than {} terms", kMostTerms);
+  if (merged.size() > kMostTerms)
+    throw LongFormula(fmt::format("a size is a formula of more than {} terms", kMostTerms));
   if (!merged.empty()) result.terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
-  require(result.formula_length() <= kLongestFormula, "a size is a formula of more than the limit of {} parts",
-          kLongestFormula);
+  if (result.formula_length() > kLongestFormula)
+    throw LongFormula(fmt::format("a size is a formula of more than the limit of {} parts", kLongestFormula));
   return result;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "fusible/error.h"
 
 namespace fusible {
 
@@ -18,6 +19,11 @@ using Sizes = std::vector<int64_t>;
 
 /// Bounds the symbols and functions in a Dim's formula. Its parts are shared, so it could double at each op.
 constexpr int kLongestFormula = 4096;
+
+/// Refuses a Dim whose formula is past a limit.
+struct LongFormula : Error {
+  using Error::Error;
+};
 
 /// An integer polynomial in symbols, which are never negative, and in functions of other Dims.
 /// It is kept in a normal form, so `==` proves equality; `!=` does not prove a difference.

@@ -10,7 +10,7 @@
 namespace fusible {
 namespace {
 
-enum class Takes : std::uint8_t { kAny, kNumbers, kFloats, kBits };
+enum class Takes : std::uint8_t { kAny, kNumbers, kFloats, kBits, kWords };
 
 struct OpcodeInfo {
   std::string_view name;
@@ -21,50 +21,40 @@ struct OpcodeInfo {
 
 // In the order of the enum.
 constexpr auto kOpcodes = std::to_array<OpcodeInfo>({
-    {"input", 0, Takes::kAny},
-    {"constant", 0, Takes::kAny},
-    {"cast", 1, Takes::kAny},
-    {"add", 2, Takes::kNumbers},
-    {"subtract", 2, Takes::kNumbers},
-    {"multiply", 2, Takes::kNumbers},
-    {"divide", 2, Takes::kNumbers},
-    {"remainder", 2, Takes::kNumbers},
-    {"minimum", 2, Takes::kNumbers},
-    {"maximum", 2, Takes::kNumbers},
-    {"negate", 1, Takes::kNumbers},
-    {"abs", 1, Takes::kNumbers},
-    {"divide_by_scale", 2, Takes::kFloats},
-    {"pow", 2, Takes::kFloats},
-    {"floor", 1, Takes::kFloats},
-    {"ceil", 1, Takes::kFloats},
-    {"round", 1, Takes::kFloats},
-    {"sqrt", 1, Takes::kFloats},
-    {"exp", 1, Takes::kFloats},
-    {"expm1", 1, Takes::kFloats},
-    {"log", 1, Takes::kFloats},
-    {"sin", 1, Takes::kFloats},
-    {"cos", 1, Takes::kFloats},
-    {"erf", 1, Takes::kFloats},
-    {"tanh", 1, Takes::kFloats},
-    {"sigmoid", 1, Takes::kFloats},
-    {"softplus", 1, Takes::kFloats},
-    {"lerp", 3, Takes::kFloats},
-    {"equal", 2, Takes::kAny, true},
-    {"less", 2, Takes::kNumbers, true},
-    {"less_or_equal", 2, Takes::kNumbers, true},
-    {"bit_and", 2, Takes::kBits},
-    {"bit_or", 2, Takes::kBits},
-    {"bit_xor", 2, Takes::kBits},
-    {"select", 3, Takes::kAny},
-    {"partner", 1, Takes::kAny},
-    {"row_sum", 1, Takes::kNumbers},
+    {"input", 0, Takes::kAny},          {"constant", 0, Takes::kAny},
+    {"cast", 1, Takes::kAny},           {"reinterpret", 1, Takes::kWords},
+    {"add", 2, Takes::kNumbers},        {"subtract", 2, Takes::kNumbers},
+    {"multiply", 2, Takes::kNumbers},   {"divide", 2, Takes::kNumbers},
+    {"remainder", 2, Takes::kNumbers},  {"minimum", 2, Takes::kNumbers},
+    {"maximum", 2, Takes::kNumbers},    {"negate", 1, Takes::kNumbers},
+    {"abs", 1, Takes::kNumbers},        {"divide_by_scale", 2, Takes::kFloats},
+    {"pow", 2, Takes::kFloats},         {"floor", 1, Takes::kFloats},
+    {"ceil", 1, Takes::kFloats},        {"round", 1, Takes::kFloats},
+    {"sqrt", 1, Takes::kFloats},        {"exp", 1, Takes::kFloats},
+    {"expm1", 1, Takes::kFloats},       {"log", 1, Takes::kFloats},
+    {"sin", 1, Takes::kFloats},         {"cos", 1, Takes::kFloats},
+    {"erf", 1, Takes::kFloats},         {"tanh", 1, Takes::kFloats},
+    {"sigmoid", 1, Takes::kFloats},     {"softplus", 1, Takes::kFloats},
+    {"lerp", 3, Takes::kFloats},        {"equal", 2, Takes::kAny, true},
+    {"less", 2, Takes::kNumbers, true}, {"less_or_equal", 2, Takes::kNumbers, true},
+    {"bit_and", 2, Takes::kBits},       {"bit_or", 2, Takes::kBits},
+    {"bit_xor", 2, Takes::kBits},       {"select", 3, Takes::kAny},
+    {"partner", 1, Takes::kAny},        {"row_sum", 1, Takes::kNumbers},
     {"row_max", 1, Takes::kNumbers},
 });
 static_assert(kOpcodes.size() == static_cast<std::size_t>(Opcode::kRowMax) + 1);
 
 const OpcodeInfo& info(Opcode opcode) { return kOpcodes.at(static_cast<std::size_t>(opcode)); }
 
+DType reinterpreted(DType dtype) {
+  for (const auto& [real, word] : {std::pair(DType::kF32, DType::kU32), std::pair(DType::kF64, DType::kU64)}) {
+    if (dtype == real || dtype == word) return dtype == real ? word : real;
+  }
+  return dtype;
+}
+
 bool accepts(Takes takes, DType dtype) {
+  if (takes == Takes::kWords) return reinterpreted(dtype) != dtype;
   if (is_code(dtype)) return takes == Takes::kAny;
   return takes == Takes::kAny || (takes == Takes::kNumbers && dtype != DType::kBool) ||
          (takes == Takes::kFloats && is_float(dtype)) || (takes == Takes::kBits && !is_float(dtype));
@@ -116,7 +106,8 @@ int Program::apply(Opcode opcode, std::vector<int> operands) {
             name_of(wanted));
   }
   require(accepts(op.takes, dtype), "{} does not take {}", op.name, name_of(dtype));
-  return add({opcode, op.gives_bool ? DType::kBool : dtype, std::move(operands)});
+  const DType result = opcode == Opcode::kReinterpret ? reinterpreted(dtype) : dtype;
+  return add({opcode, op.gives_bool ? DType::kBool : result, std::move(operands)});
 }
 
 std::vector<int> Program::inline_call(const Program& other, std::span<const int> arguments) {

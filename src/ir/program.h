@@ -17,9 +17,10 @@ namespace fusible {
 /// Operands have one type, which is also the result's, unless noted. Integers wrap. Codes (`is_code`) are only
 /// cast, chosen and compared for equality.
 enum class Opcode : std::uint8_t {
-  kInput,     // Input number `literal`.
-  kConstant,  // `literal`.
-  kCast,      // To the instruction's type, from any.
+  kInput,        // Input number `literal`.
+  kConstant,     // `literal`.
+  kCast,         // To the instruction's type, from any.
+  kReinterpret,  // The same bits: between float32 and uint32, or float64 and uint64.
   kAdd,
   kSubtract,
   kMultiply,

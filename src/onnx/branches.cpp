@@ -72,6 +72,8 @@ Branches::Values Branches::join(const Fork& fork, bool ranks_may_differ, const I
   for (const bool holds : {true, false}) {
     try {
       bodies[holds ? 0 : 1] = write_body(b_, [&](Body& body) { body.outputs = side(holds); });
+    } catch (const LongFormula&) {
+      throw;  // The branch is valid, and another attempt may shorten its sizes.
     } catch (const Error& error) {
       if (!holds && !bodies[0]) throw Error(failure);
       failure = error.what();

@@ -245,11 +245,10 @@ Graph import_model(const Model& model, const Warn& warn) {
   try {
     try {
       return Importer(model, warn, /*reads_long_sizes=*/false).run();
-    } catch (const Error& error) {
+    } catch (const LongFormula&) {
       // Reading sizes makes the host wait, so it is the last resort.
-      if (std::string_view(error.what()).find("a size is a formula of more than") == std::string_view::npos) throw;
+      return Importer(model, warn, /*reads_long_sizes=*/true).run();
     }
-    return Importer(model, warn, /*reads_long_sizes=*/true).run();
   } catch (const Branches::Fatal& fatal) {
     throw Error(fatal.message);
   }

@@ -57,10 +57,10 @@ Tensor from_bytes(const MappedFile& data, Tensor tensor) {
   return normal;
 }
 
-// 4-bit elements come as bytes.
+// Packed elements come as bytes.
 Tensor load_stored(const TensorMessage& message, TensorStorage& storage) {
   Tensor tensor{to_dtype(message.element_type), message.shape};
-  if (is_4_bit(tensor.dtype)) tensor = {DType::kU8, {ceil_div(tensor.count(), int64_t{2})}};
+  if (is_packed(tensor.dtype)) tensor = {DType::kU8, {ceil_div(tensor.count(), int64_t{8} / bits_of(tensor.dtype))}};
   const std::size_t size = checked_multiply(tensor.count(), static_cast<int64_t>(size_of(tensor.dtype)));
   if (size == 0) return Tensor::allocate(tensor.dtype, tensor.shape);
   if (message.is_external != 0) return from_bytes(storage.external.find(message.external, size), tensor);
@@ -77,7 +77,7 @@ Tensor load_stored(const TensorMessage& message, TensorStorage& storage) {
 Tensor load(const TensorMessage& message, TensorStorage& storage) {
   const DType dtype = to_dtype(message.element_type);
   const Tensor stored = load_stored(message, storage);
-  return is_4_bit(dtype) ? ops::unpack(stored, dtype, message.shape) : stored;
+  return is_packed(dtype) ? ops::unpack(stored, dtype, message.shape) : stored;
 }
 
 // The indices are [count] positions in the flattened tensor, or [count, rank] coordinates.

@@ -20,4 +20,9 @@ Expr nvfp4_scale(Expr peak, Expr global);
 /// The 4-bit element that has these bits, which are a uint8 below 16.
 Expr from_bits(Expr bits, DType dtype);
 
+/// The bits of a float of 16 bits or more, as an unsigned integer. An integer stays as it is.
+Expr as_bits(Expr x);
+/// The inverse of `as_bits`, from an integer of the type's width.
+Expr with_bits(Expr bits, DType dtype);
+
 }  // namespace fusible::formulas

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -79,10 +80,18 @@ Wide apply_to_integers(Opcode opcode, Arguments<Wide> arguments) {
   // clang-format on
 }
 
+Scalar reinterpret(Scalar value, DType from) {
+  if (from == DType::kF32) return int64_t{std::bit_cast<std::uint32_t>(static_cast<float>(to_double(value)))};
+  if (from == DType::kF64) return std::bit_cast<int64_t>(to_double(value));
+  const int64_t bits = std::get<int64_t>(value);
+  return from == DType::kU32 ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : std::bit_cast<double>(bits);
+}
+
 // `dtype` is that of the first operand.
 Scalar apply(DType dtype, const Instruction& instruction, std::span<const Scalar> values) {
   const std::vector<int>& operands = instruction.operands;
   if (instruction.opcode == Opcode::kCast) return convert(values[operands[0]], dtype, instruction.dtype);
+  if (instruction.opcode == Opcode::kReinterpret) return reinterpret(values[operands[0]], dtype);
   if (instruction.opcode == Opcode::kSelect) return values[operands[to_double(values[operands[0]]) != 0 ? 1 : 2]];
   if (is_float(dtype)) {
     Arguments<double> floats{};

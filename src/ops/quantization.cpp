@@ -48,7 +48,17 @@ void for_each_element(const Evaluation& e, int64_t axis, int64_t block, auto fun
 
 }  // namespace
 
-double largest_code(DType dtype) { return dtype == DType::kE2M1 ? 6 : dtype == DType::kE4M3 ? 448 : 57344; }
+double largest_code(DType dtype) {
+  return dtype == DType::kE2M1 ? 6 : dtype == DType::kE4M3 ? 448 : dtype == DType::kE4M3Fnuz ? 240 : 57344;
+}
+
+std::optional<double> last_before_nan(DType dtype) {
+  // Half a step above the largest code. That tie rounds to even, which is down only for E4M3.
+  if (dtype == DType::kE4M3) return 464;
+  if (dtype == DType::kE4M3Fnuz) return std::nextafter(248.0F, 0.0F);
+  if (dtype == DType::kE5M2Fnuz) return std::nextafter(61440.0F, 0.0F);
+  return std::nullopt;
+}
 
 TensorType Quantize::infer(Operands& in) const {
   check_scales(in, codes, axis, block);
@@ -64,7 +74,7 @@ void Quantize::evaluate(const Evaluation& e) const {
     const double exact = zero == 0 ? quotient : quotient + zero;
     const double largest = largest_code(codes);
     if (saturates) return convert(std::clamp(exact, -largest, largest), DType::kF64, codes);
-    const bool overflows = codes == DType::kE4M3 && std::abs(exact) > largest + 16;
+    const bool overflows = std::abs(exact) > last_before_nan(codes).value_or(std::numeric_limits<double>::infinity());
     return convert(overflows ? std::numeric_limits<double>::quiet_NaN() : exact, DType::kF64, codes);
   });
 }
@@ -94,8 +104,9 @@ void Unpack::evaluate(const Evaluation& e) const {
 
 Tensor unpack(const Tensor& bytes, DType dtype, const Shape& shape) {
   Tensor codes = Tensor::allocate(dtype, shape);
+  const int bits = bits_of(dtype);
   for (int64_t i = 0, count = codes.count(); i < count; ++i) {
-    codes.as<std::uint8_t>()[i] = (bytes.as<std::uint8_t>()[i / 2] >> (i % 2 * 4)) & 15;
+    codes.as<std::uint8_t>()[i] = (bytes.as<std::uint8_t>()[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
   }
   return codes;
 }

@@ -54,7 +54,9 @@ Tensor unpack(const Tensor& bytes, DType dtype, const Shape& shape);
 /// In float32, as the formats define it: scales such as 1 / 672 give ties there that double precision does not see.
 inline double divide_by_scale(double x, double scale) { return static_cast<float>(x) / static_cast<float>(scale); }
 
-/// The largest finite value of E2M1, E4M3 or E5M2.
+/// The largest finite value of a float of 4 or 8 bits, other than E8M0.
 double largest_code(DType dtype);
+/// For a float8 that overflows to NaN unless it saturates, the largest magnitude that does not.
+std::optional<double> last_before_nan(DType dtype);
 
 }  // namespace fusible::ops

@@ -24,6 +24,7 @@ std::vector<bool> find_quantized(const Program& program) {
     const bool compares = (term.is(kEqual) || term.is(kLess) || term.is(kLessOrEqual)) && term[0] != term[1] &&
                           term[0].constant() != 0 && term[1].constant() != 0;
     const bool steps = term.is(kFloor) || term.is(kCeil) || term.is(kRound) || term.is(kRemainder) ||
+                       term.is(kReinterpret) ||
                        (term.is(kCast) && (quantized[i] || !is_float(term.dtype()) || is_code(term.dtype())));
     // A block's scale follows from its largest element, whose last bit can then move all its codes.
     const bool sets_scale = term.is(kDivideByScale) && !term[1].constant();

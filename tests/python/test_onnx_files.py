@@ -85,17 +85,17 @@ def test_a_damaged_file_loads_or_is_refused(tmp_path):
 
 
 def test_all_unsupported_ops_are_listed_at_once(tmp_path):
-    branch = helper.make_graph([helper.make_node("Det", ["x"], ["d"], "inner")], "branch", [], [])
+    branch = helper.make_graph([helper.make_node("ImageDecoder", ["x"], ["d"], "inner")], "branch", [], [])
     nodes = [
         helper.make_node("Warp", ["x"], ["a"], "warp", domain="my.ops"),
         helper.make_node("Relu", ["a"], ["b"], "fine"),
         helper.make_node("StringNormalizer", ["b"], ["c"], "first"),
         helper.make_node("StringNormalizer", ["c"], ["e"], "second"),
         helper.make_node("If", ["e"], ["f"], then_branch=branch, else_branch=branch),
-        helper.make_node("Bernoulli", ["f"], ["y"]),
+        helper.make_node("Adagrad", ["f"], ["y"]),
     ]
     assert refusal(save(make_model(nodes, INPUTS), tmp_path)).endswith(
-        "unsupported ops: Bernoulli (node 'Bernoulli_5'), Det (node 'inner' and 1 more), "
+        "unsupported ops: Adagrad (node 'Adagrad_5'), ImageDecoder (node 'inner' and 1 more), "
         "StringNormalizer (node 'first' and 1 more), my.ops.Warp (node 'warp')"
     )
 
@@ -110,7 +110,7 @@ def test_all_unsupported_ops_are_listed_at_once(tmp_path):
         ("y = Add(x, five)", "[2, 3] and [5] do not broadcast"),
         ("y = Add(x, one)", "got float32 where it needs int64"),
         ("y = MatMul(x, x)", "second operand is 2, but must be 3"),
-        ("y = Cast<to=18>(x)", "float8_e4m3fnuz is not supported"),
+        ("y = Cast<to=14>(x)", "complex64 is not supported"),
         ("y = Reshape(x, one)", "is 6, but must be 1"),
         ("y = Transpose<perm=[0, 0]>(x)", "not an order of 2 axes"),
         ("y = Concat<axis=2>(x, x)", "axis 2 is out of range"),

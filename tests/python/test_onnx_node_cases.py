@@ -30,19 +30,17 @@ with warnings.catch_warnings(action="ignore"):
 
 # The only refusals that a case may get, each of which names an op, a type or a mode.
 REFUSALS = re.compile(
-    r"unsupported ops: (ai\.onnx\.(ml|preview)|Bernoulli|BitCast|DequantizePacked|Det|ImageDecoder|TfIdfVectorizer)"
-    r"|the element type (\w+fnuz|u?int2)|training mode|the oldest that is supported is 7"
-    r"|\(RoiAlign\): the attribute 'mode'|\(Scan\): is supported from opset 9 on"
+    r"unsupported ops: (ai\.onnx\.(ml|preview)|DequantizePacked|ImageDecoder|TfIdfVectorizer)"
+    r"|does not run (Bernoulli|RandomUniformLike)|training mode|the oldest that is supported is 7"
+    r"|\(RoiAlign\): the attribute 'mode'"
 )
 # These expect the rounding of each step to 16 bits, at a tolerance that is finer than their type. A fused step rounds
 # once, so it is held to two units in the last place.
-ROUNDED_AT_EACH_STEP = re.compile(r"test_attention_.*(_bf16|_causal_fp16)")
+ROUNDED_AT_EACH_STEP = re.compile(r"test_attention_4d_causal_fp16")
 # These expect the rounding errors of NumPy's transform, where the result is 0.
 NOISE_AT_ZERO = re.compile(r"test_dft_inverse")
 # These expect more than their own nodes give: log(1 + 1e-17) is 0. Only fusion finds the op again.
 BEYOND_THEIR_NODES = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
-# These expect the very numbers that NumPy's generator gave, or what it made of floats that are out of range.
-UNDEFINED = re.compile(r"test_bernoulli.*_expanded|test_cast(like)?_FLOAT(16)?_to_INT4")
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -52,8 +50,6 @@ def as_array(value):
 
 
 def check(case, run):
-    if UNDEFINED.match(case.name):
-        pytest.skip("the specification does not define the expected values")
     dtype = as_array(case.data_sets[0][1][0]).dtype
     rtol = 2 * float(ml_dtypes.finfo(dtype).eps) if ROUNDED_AT_EACH_STEP.match(case.name) else case.rtol
     atol = 1e-6 if NOISE_AT_ZERO.match(case.name) else case.atol
@@ -76,6 +72,7 @@ def test_backend(device, case):
 @each_case
 def test_reference(tmp_path, case):
     def run(inputs):
+        onnx_backend.refuse_random_ops(case.model)
         model = onnx.ModelProto()
         model.CopyFrom(case.model)
         for declared, value in zip(model.graph.input, inputs):

@@ -2,8 +2,10 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
+from onnx import helper
 
 import fusible
 from models import BFLOAT16, STRICT_TOLERANCE, assert_close, make_model, normal, run_onnxruntime, save
@@ -260,3 +262,40 @@ def test_an_index_out_of_range_is_reported(tmp_path, device):
         with pytest.raises(fusible.Error, match="index"):
             engine.run({"i": np.int64([0, index])})
     np.testing.assert_array_equal(engine.run({"i": np.int64([4, -5])})["y"], table[[4, 0]])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_bit_casts_of_every_16_bit_float(tmp_path, device, dtype):
+    bits = np.arange(1 << 16, dtype=np.uint16)
+    bits = bits[~np.isnan(bits.view(dtype).astype(np.float32))]
+    inputs = {"bits": bits, "x": bits.view(dtype)}
+    nodes = f"y = BitCast<to={helper.np_dtype_to_tensor_dtype(np.dtype(dtype))}>(bits)  z = BitCast<to=4>(x)"
+    outputs = fusible.compile(save(make_model(nodes, inputs, opset=26), tmp_path), device=device).run(inputs)
+    np.testing.assert_array_equal(outputs["y"].view(np.uint16), bits)
+    np.testing.assert_array_equal(outputs["z"], bits)
+
+
+def test_determinants_exchange_rows(judge):
+    x = normal(4, 5, 5)
+    x[1], x[2, :, 1] = np.eye(5)[[2, 0, 1, 4, 3]], 0
+    judge("y = Det(x)", {"x": x}, axes={"x": ["batch", 5, 5]})
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz])
+def test_casts_to_floats_without_minus_zero(tmp_path, device, dtype):
+    inputs = {
+        "x": np.arange(1 << 16, dtype=np.uint16).view(np.float16),
+        "codes": np.arange(256, dtype=np.uint8).view(dtype),
+    }
+    nodes = "y = CastLike<saturate=0>(x, codes)  z = Cast<to=1>(codes)"
+    outputs = fusible.compile(save(make_model(nodes, inputs), tmp_path), device=device).run(inputs)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(outputs["y"].view(np.uint8), inputs["x"].astype(dtype).view(np.uint8))
+    np.testing.assert_array_equal(outputs["z"], inputs["codes"].astype(np.float32))
+
+
+def test_bernoulli_draws_with_each_probability(tmp_path, device):
+    inputs = {"p": np.repeat(np.float32([[0], [0.2], [1]]), 10000, 1)}
+    with pytest.warns(match="the same in every call"):
+        engine = fusible.compile(save(make_model("y = Bernoulli(p)", inputs), tmp_path), device=device)
+    np.testing.assert_allclose(engine.run(inputs)["y"].mean(1), [0, 0.2, 1], rtol=0.06)

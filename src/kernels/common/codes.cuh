@@ -1,12 +1,14 @@
 // The element types of quantized tensors, as base/codes.h has them on the host.
 
-enum Specials { kNoSpecials, kNan, kInfinities };
+enum Specials { kNoSpecials, kNan, kInfinities, kNanForMinusZero };
 
 template <int ExponentBits, int MantissaBits, Specials kSpecials>
 struct SmallFloat {
   static constexpr unsigned kSign = 1u << (ExponentBits + MantissaBits);
-  static constexpr unsigned kBias = (1 << (ExponentBits - 1)) - 1;
-  static constexpr unsigned kLargestCode = kSign - 1 - (kSpecials == kInfinities ? 1 << MantissaBits : kSpecials);
+  static constexpr bool kHasMinusZero = kSpecials != kNanForMinusZero;
+  static constexpr unsigned kBias = (1 << (ExponentBits - 1)) - kHasMinusZero;
+  static constexpr unsigned kLargestCode =
+      kSign - 1 - (kSpecials == kInfinities ? 1 << MantissaBits : kSpecials == kNan);
   unsigned char bits;
 
   __forceinline__ static SmallFloat from(float value) {
@@ -16,7 +18,8 @@ struct SmallFloat {
     const unsigned steps = __float_as_uint(size + __uint_as_float(shift)) - shift;
     const unsigned code =
         min(((exponent + kBias - 128) << MantissaBits) + steps, kLargestCode + (kSpecials == kInfinities));
-    return {static_cast<unsigned char>(value != value ? kSign - 1 : code | (__float_as_int(value) < 0 ? kSign : 0))};
+    const bool is_negative = __float_as_int(value) < 0 && (kHasMinusZero || code != 0);
+    return {static_cast<unsigned char>(value != value ? kSign - kHasMinusZero : code | (is_negative ? kSign : 0))};
   }
 
   // In float32's fields, the bits are the value over a power of two.
@@ -24,13 +27,16 @@ struct SmallFloat {
     const unsigned code = bits & (kSign - 1);
     const float special = __uint_as_float(kSpecials == kInfinities && code == kLargestCode + 1 ? 0x7f800000 : ~0u >> 1);
     const float size = __uint_as_float(code << (23 - MantissaBits)) * __uint_as_float((254 - kBias) << 23);
-    return copysignf(code > kLargestCode ? special : size, bits & kSign ? -1.0f : 1.0f);
+    return copysignf(code > kLargestCode || (!kHasMinusZero && bits == kSign) ? special : size,
+                     bits & kSign ? -1.0f : 1.0f);
   }
 };
 
 using E2M1 = SmallFloat<2, 1, kNoSpecials>;
 using E4M3 = SmallFloat<4, 3, kNan>;
 using E5M2 = SmallFloat<5, 2, kInfinities>;
+using E4M3Fnuz = SmallFloat<4, 3, kNanForMinusZero>;
+using E5M2Fnuz = SmallFloat<5, 2, kNanForMinusZero>;
 
 struct E8M0 {
   unsigned char bits;
@@ -44,23 +50,25 @@ struct E8M0 {
   __forceinline__ float value() const { return __uint_as_float(bits << 23 | (bits == 0 || bits == 255) << 22); }
 };
 
-template <class Held, int kLeast>
-struct Nibble {
+template <class Held, int kLeast, int kMask>
+struct SmallInteger {
   unsigned char bits;
 
   template <class From>
-  __forceinline__ static Nibble from(From value) {
+  __forceinline__ static SmallInteger from(From value) {
     if constexpr (From(0.5) != From(0) && From(0.5) != From(1)) {
-      value = value != value ? 0 : value < kLeast ? kLeast : value > kLeast + 15 ? kLeast + 15 : value;
+      value = value != value ? 0 : value < kLeast ? kLeast : value > kLeast + kMask ? kLeast + kMask : value;
     }
-    return {static_cast<unsigned char>(int(value) & 15)};
+    return {static_cast<unsigned char>(int(value) & kMask)};
   }
 
-  __forceinline__ Held value() const { return ((bits - kLeast) & 15) + kLeast; }
+  __forceinline__ Held value() const { return ((bits - kLeast) & kMask) + kLeast; }
 };
 
-using Int4 = Nibble<signed char, -8>;
-using UInt4 = Nibble<unsigned char, 0>;
+using Int2 = SmallInteger<signed char, -2, 3>;
+using Int4 = SmallInteger<signed char, -8, 15>;
+using UInt2 = SmallInteger<unsigned char, 0, 3>;
+using UInt4 = SmallInteger<unsigned char, 0, 15>;
 
 template <class T>
 concept Code = requires(T code) { code.value(); };

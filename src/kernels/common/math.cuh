@@ -53,6 +53,11 @@ template <Real T> __forceinline__ T tanh(T a) { return ::tanh(a); }
 template <Real T> __forceinline__ T lerp(T a, T b, T t) { return ::fma(t, b, ::fma(-t, a, a)); }
 template <Real T> __forceinline__ T sigmoid(T a) { return 1 / (1 + ::exp(-a)); }
 template <Real T> __forceinline__ T softplus(T a) { return maximum(a, T(0)) + ::log1p(::exp(-::fabs(a))); }
+
+__forceinline__ unsigned reinterpret(float a) { return __float_as_uint(a); }
+__forceinline__ float reinterpret(unsigned a) { return __uint_as_float(a); }
+__forceinline__ Bits64 reinterpret(double a) { return __double_as_longlong(a); }
+__forceinline__ double reinterpret(Bits64 a) { return __longlong_as_double(a); }
 // clang-format on
 
 // Float32 has faster ways.

@@ -17,8 +17,9 @@ constexpr int64_t kLongestRun = 16;
 
 std::string_view stored_type(DType dtype) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"bool", "UInt4", "unsigned char", "unsigned short", "unsigned", "Bits64", "Int4", "signed char", "short", "int",
-       "Index", "E2M1", "E8M0", "E5M2", "E4M3", "Half", "BFloat", "float", "double"});
+      {"bool", "UInt2",       "UInt4",    "unsigned char", "unsigned short", "unsigned", "Bits64", "Int2",
+       "Int4", "signed char", "short",    "int",           "Index",          "E2M1",     "E8M0",   "E5M2",
+       "E4M3", "E5M2Fnuz",    "E4M3Fnuz", "Half",          "BFloat",         "float",    "double"});
   return kNames.at(static_cast<std::size_t>(dtype));
 }
 

@@ -101,11 +101,8 @@ Values loop(const Call& call) {
   return results;
 }
 
-Values scan(const Call& call) {
-  constexpr int64_t kWithoutBatch = 9;
-  require(call.model.opset >= kWithoutBatch, "is supported from opset {} on", kWithoutBatch);
+Values scan_over(const Call& call, const Values& inputs, std::string_view directions) {
   Builder& b = call.builder;
-  const Values inputs = call.inputs();
   const int64_t states = std::ssize(inputs) - call.attribute<int64_t>("num_scan_inputs");
   require(0 <= states && states < std::ssize(inputs), "num_scan_inputs must be from 1 to {}", inputs.size());
   const auto entry = [&](std::string_view name, std::size_t i) {
@@ -117,7 +114,7 @@ Values scan(const Call& call) {
   for (const Value input : std::span(inputs).subspan(states)) {
     const Value x = b.move_axis(input, normalize_axis(entry("scan_input_axes", scanned.size()), b.rank(input)), 0);
     if (!scanned.empty()) b.require_size(b.shape(x)[0], b.shape(scanned[0])[0], "the length of a scanned input");
-    scanned.push_back(turn(x, entry("scan_input_directions", scanned.size())));
+    scanned.push_back(turn(x, entry(directions, scanned.size())));
   }
   const auto body = [&](Value step, std::span<const Value> carried) {
     Values arguments(carried.begin(), carried.end());
@@ -130,6 +127,22 @@ Values scan(const Call& call) {
     result = b.move_axis(turn(result, entry("scan_output_directions", i++)), 0, axis);
   }
   return results;
+}
+
+// At opset 8 every input and output has a batch axis first, which the body does not see.
+Values scan(const Call& call) {
+  constexpr int64_t kWithoutBatch = 9;
+  if (call.model.opset >= kWithoutBatch) return scan_over(call, call.inputs(), "scan_input_directions");
+  Builder& b = call.builder;
+  require(!call.optional_input(0), "the input 'sequence_lens' is not supported");
+  require(b.rank(call.input(1)) > 0, "the inputs need a batch axis");
+  const Dim batch = b.shape(call.input(1))[0];
+  const auto body = [&](Value entry, std::span<const Value> /*carried*/) {
+    Values inputs;
+    for (std::size_t i = 1; i < call.node.inputs.size(); ++i) inputs.push_back(b.gather(call.input(i), entry, 0));
+    return split_results(b, scan_over(call, inputs, "directions"), 0);
+  };
+  return add_loop(b, {batch, {}, {}, body});
 }
 
 Values dropout(const Call& call) {

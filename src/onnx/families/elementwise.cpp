@@ -138,7 +138,23 @@ Values cast_to(const Call& call, DType dtype) {
     call.choice("round_mode", {"up"});
     require(saturates, "a cast to {} must saturate", name_of(dtype));
   }
-  return {call.builder.map({call.input(0)}, [&](Arguments in) { return formulas::cast_to(in[0], dtype, saturates); })};
+  return {call.builder.map({call.input(0)}, [&](Arguments in) {
+    if (is_float(dtype) || !is_float(in[0].dtype())) return formulas::cast_to(in[0], dtype, saturates);
+    // The specification leaves a float out of range open. ONNX's reference gives 0, as ml_dtypes does.
+    const int count = 1 << bits_of(dtype);
+    const int least = is_signed_integer(dtype) ? -count / 2 : 0;
+    const Expr x = in[0].widen();
+    return select((x > least - 1) & (x < least + count), x, 0).cast(dtype);
+  })};
+}
+
+Expr bit_cast(Arguments in, const Call& call) {
+  const DType from = in[0].dtype();
+  const DType to = to_dtype(call.attribute<int64_t>("to"));
+  require(bits_of(from) == bits_of(to), "{} and {} differ in width", name_of(from), name_of(to));
+  for (const DType dtype : {from, to})
+    require(!is_float(dtype) || !is_code(dtype), "the element type {} is not supported", name_of(dtype));
+  return formulas::with_bits(formulas::as_bits(in[0]), to);
 }
 
 Values cast(const Call& call) { return cast_to(call, to_dtype(call.attribute<int64_t>("to"))); }
@@ -153,6 +169,7 @@ OpTable elementwise_ops() {
       // Arithmetic.
       {"Abs", opcode(kAbs)},
       {"Add", opcode(kAdd)},
+      {"BitCast", with_inputs(1, bit_cast)},
       {"Cast", cast},
       {"CastLike", cast_like},
       {"Ceil", opcode(kCeil)},

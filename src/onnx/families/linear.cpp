@@ -52,8 +52,40 @@ Values grouped_matmul(const Call& call) {
   return {b.map(terms, [&](auto in) { return (in.size() > 1 ? in[0] + in[1].widen() : in[0]).cast(b.dtype(x)); })};
 }
 
+// Gaussian elimination, written out. Each step takes the row with the largest first element, and drops it.
+Values determinant(const Call& call) {
+  constexpr int64_t kLargest = 256;
+  Builder& b = call.builder;
+  const auto [dtype, shape] = b.type(call.input(0));
+  const int64_t rows = std::ssize(shape) - 2;
+  const int64_t columns = rows + 1;
+  require(is_float(dtype) && rows >= 0 && shape.back().is_constant() && shape.back().value() <= kLargest,
+          "needs float matrices of a static size, up to the limit of {}", kLargest);
+  b.require_size(shape[rows], shape.back(), "the number of rows");
+  Value rest = b.cast(b.slice(call.input(0), rows, 0, shape.back()), computed_as(dtype));
+  Value result = b.splat(1.0, b.dtype(rest), Dims(shape.begin(), shape.begin() + rows));
+  result = b.unsqueeze(b.unsqueeze(result, rows), rows);
+  for (int64_t size = shape.back().value(); size > 0; --size) {
+    const Value magnitudes = b.map({b.slice(rest, columns, 0, 1)}, [](auto in) { return abs(in[0]); });
+    const Value best = call.apply("ArgMax", {magnitudes}, {{"axis", Shape{rows}}})[0];
+    const Value places = b.positions_along(b.shape(rest), rows);
+    const Value chosen = b.reduce({rest, places, best}, {rows}, true,
+                                  [](auto in) { return row_sum(select(equal(in[1], in[2]), in[0], 0)); });
+    const Value pivot = b.slice(chosen, columns, 0, 1);
+    result = b.map({result, pivot, best}, [](auto in) { return in[0] * select(in[2] > 0, -in[1], in[1]); });
+    const Value swapped = b.map({rest, b.slice(rest, rows, 0, 1), places, best},
+                                [](auto in) { return select(equal(in[2], in[3]), in[1], in[0]); });
+    rest = b.map({swapped, b.slice(swapped, columns, 0, 1), chosen, pivot},
+                 [](auto in) { return in[0] - select(equal(in[3], 0), 0, in[1] / in[3]) * in[2]; });
+    rest = b.slice(b.slice(rest, rows, 1, size - 1), columns, 1, size - 1);
+  }
+  return {b.cast(b.squeeze(b.squeeze(result, rows), rows), dtype)};
+}
+
 }  // namespace
 
-OpTable linear_ops() { return {{"Gemm", gemm}, {"GroupedMatMul", grouped_matmul}, {"MatMul", matmul}}; }
+OpTable linear_ops() {
+  return {{"Det", determinant}, {"Gemm", gemm}, {"GroupedMatMul", grouped_matmul}, {"MatMul", matmul}};
+}
 
 }  // namespace fusible::onnx

@@ -29,6 +29,16 @@ Expr normal(Expr counter, const Call& call) {
          call.real("mean", 0);
 }
 
+Values bernoulli(const Call& call) {
+  const DType dtype =
+      call.has("dtype") ? to_dtype(call.attribute<int64_t>("dtype")) : call.builder.dtype(call.input(0));
+  Attributes attributes = call.node.attributes;
+  attributes["dtype"] = Shape{to_element_type(DType::kF32)};
+  const Value draws = call.apply("RandomUniformLike", {call.input(0)}, attributes)[0];
+  return {
+      call.builder.map({draws, call.input(0)}, [&](auto in) { return (in[0] < in[1].cast(DType::kF32)).cast(dtype); })};
+}
+
 Lowering random(Expr (*distribution)(Expr, const Call&)) {
   return [=](const Call& call) -> Values {
     Builder& b = call.builder;
@@ -51,7 +61,8 @@ Lowering random(Expr (*distribution)(Expr, const Call&)) {
 }  // namespace
 
 OpTable random_ops() {
-  return {{"RandomNormal", random(normal)},
+  return {{"Bernoulli", bernoulli},
+          {"RandomNormal", random(normal)},
           {"RandomNormalLike", random(normal)},
           {"RandomUniform", random(uniform)},
           {"RandomUniformLike", random(uniform)}};
