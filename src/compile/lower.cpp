@@ -44,7 +44,7 @@ LoweredModel lower(const Graph& graph, Precision precision, const Target& target
   }
   const Graph canonical = merge_maps(canonicalize(plain ? *plain : graph, log, keeps_roundings), log, keeps_roundings);
   Graph merged = order_nodes(merge_products(split_maps(canonical, log, keeps_roundings), log), log);
-  FusedModel model = fuse(merged, keeps_roundings);
+  FusedModel model = fuse(merged, {.keeps_roundings = keeps_roundings, .reads_images = target.is_gpu()});
   if (precision == Precision::kFp8 && !has_codes && (target.has_fp8() || rounds_as_gpu)) quantize_large_products(model);
   if (target.is_gpu() || rounds_as_gpu) prepare_operands(model, precision);
   if (has_codes && target.has_fp4()) use_fp4_cores(model, fp4, fp4_note);

@@ -33,6 +33,7 @@ class PackRowsLaunch final : public HostLaunch {
         for (float& value : values) value *= scale;
         static_cast<float*>(memory.store(1).address)[row] = 1 / scale;
       }
+      if (region_->as<anchor::PackRows>()->operand == Operand::kTf32) round_significands(values, Operand::kTf32);
       if (columns > 0) write(memory.store(0), to_, row * columns, columns, {values.data()});
     }
     return Outcome::kDone;

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/epilogue.h"
+#include "cpu/gpu_rounding.h"
 #include "cpu/threads.h"
 #include "cpu/weights.h"
 
@@ -90,6 +91,12 @@ class ProductLaunch final : public HostLaunch {
       const int64_t row = block.matrix * blocking.rows + block.first_row;
       if (std::exchange(rows_in_a, row) != row && depth > 0) {
         a = read_or_borrow(memory.operand(0), a_, row * depth, block.rows * depth, {room.data});
+        if (prepared_->region.as<anchor::Product>()->operand == Operand::kTf32) {
+          const std::span rounded(room.as<float>(), block.rows * depth);
+          if (std::exchange(a, room.data) != room.data)
+            read(memory.operand(0), a_, row * depth, std::ssize(rounded), {room.data});
+          round_significands(rounded, Operand::kTf32);
+        }
       }
       const int64_t first = row * blocking.columns + block.first_column;
       b_.multiply(static_cast<const float*>(a), block.rows, block.matrix, block.first_column, block.columns,

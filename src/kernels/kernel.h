@@ -11,6 +11,7 @@
 namespace fusible {
 
 /// A tensor that the copy engine reads in boxes whose rows are 128 bytes, swizzled for `wgmma`.
+/// It rounds float32 to TF32.
 struct TensorMap {
   struct Axis {
     /// The stride counts elements.
@@ -24,11 +25,22 @@ struct TensorMap {
   Dim row_size;
   /// The other axes, innermost first. There are at most four.
   std::vector<Axis> axes;
+
+  /// Makes a box's rows one tap of each of `box` windows. The axes are then an image's places, and its batch.
+  struct Windows {
+    int box = 0;
+    /// For each axis of places: the first window's start, the last one's from the last place, and their distance.
+    std::vector<int> first_corner{}, last_corner{}, steps{};
+  };
+  std::optional<Windows> windows{};
 };
 
 /// Source that defines `kKernelName`. It takes the `Arguments` of common/arguments.cuh, and then the tensor maps.
 struct GeneratedKernel {
   static constexpr const char* kKernelName = "fusible_kernel";
+  /// Words through which blocks meet. They start at 0. The first is a grid's barrier, and a launch leaves the rest at
+  /// 0.
+  static constexpr int kCounters = 1024;
   std::string source;
   int threads = 0;
   /// No launch is made where this is 0.

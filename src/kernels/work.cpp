@@ -43,6 +43,9 @@ double count_bytes(const Problem& problem, const Access& access) {
   for (const Factor& factor : merge_axes(access.view.axes)) {
     if (is_gathered || problem.at(factor.stride) != 0 || problem.at(factor.size) == 0) bytes *= problem.at(factor.size);
   }
+  if (problem.region.image && &access == problem.region.operands.data())
+    return std::min(bytes,
+                    problem.at(product(problem.region.image->shape)) * static_cast<double>(size_of(access.dtype)));
   return bytes;
 }
 

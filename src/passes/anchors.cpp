@@ -54,6 +54,29 @@ std::vector<Dim> guess_head_counts(const Region& region) {
   return counts;
 }
 
+// Heads that share their keys and have one query each are that many queries of one head, which reads the keys once.
+void turn_grouped_heads_into_queries(Region& region) {
+  const Axis& key_heads = region.operands[1].view.axes[1];
+  if (region.domain[2] != 1 || region.as<anchor::Attention>()->causal || key_heads.empty()) return;
+  const Dim group = key_heads.back().size;
+  const Dims heads{divide_exactly(region.domain[1], group).value_or(0), group};
+  Region turned = region;
+  int number = 0;
+  for (auto* accesses : {&turned.operands, &turned.loads, &turned.stores}) {
+    for (Access& access : *accesses) {
+      const bool has_keys_as_rows = number == 1 || number == 2;
+      const auto split = heads[0] != 0 ? View{{access.view.axes[1]}}.reshape(heads) : std::nullopt;
+      if (!split || (has_keys_as_rows && single_stride(split->axes[1]) != 0)) return;
+      access.view.axes[1] = split->axes[0];
+      if (!has_keys_as_rows) access.view.axes[2] = split->axes[1];
+      ++number;
+    }
+  }
+  turned.domain[1] = heads[0];
+  turned.domain[2] = group;
+  region = std::move(turned);
+}
+
 void set_attention(Region& region, const ops::Attention& op) {
   const Dim matrices = product(std::span(region.domain).first(region.domain.size() - 2));
   const auto split = [](const View& view, const Dim& batch, const Dim& heads) -> std::optional<View> {
@@ -80,6 +103,7 @@ void set_attention(Region& region, const ops::Attention& op) {
   region.domain = {batch, heads, region.domain.end()[-2], region.domain.back()};
   region.anchor = anchor::Attention{op.score, op.causal.empty() ? std::nullopt : std::optional(op.causal[0]),
                                     op.zeroes_masked_rows};
+  turn_grouped_heads_into_queries(region);
 }
 
 void set_gather(Region& region, int64_t axis) {

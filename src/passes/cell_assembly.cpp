@@ -339,15 +339,6 @@ class Assembler {
 
 }  // namespace
 
-std::optional<Scalar> find_uniform(const Graph& graph, Value value) {
-  const auto* constant = graph.producer(ViewChain{value}.unwrapped(graph, is_view).base).op.as<ops::Constant>();
-  if (constant == nullptr || constant->value.count() == 0) return std::nullopt;
-  for (int64_t i = 1; i < constant->value.count(); ++i) {
-    if (read_element(constant->value, i) != read_element(constant->value, 0)) return std::nullopt;
-  }
-  return read_element(constant->value, 0);
-}
-
 std::optional<std::vector<Value>> add_found_cell(Builder& b, const FoundCell& cell) {
   const Requirements before = b.graph().requirements;
   try {

@@ -25,9 +25,6 @@ struct FoundCell {
   int64_t units = 0;
 };
 
-/// The value of all elements, where a constant has only one.
-std::optional<Scalar> find_uniform(const Graph& graph, Value value);
-
 /// Returns state 0 of each step, [steps, batch, units], and then the final states, [batch, units].
 /// Nothing if a Recurrence cannot express it. An LSTM, a GRU or a plain RNN gets the very nodes that its own op gets.
 std::optional<std::vector<Value>> add_found_cell(Builder& b, const FoundCell& cell);

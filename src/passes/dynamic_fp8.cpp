@@ -16,7 +16,8 @@ namespace {
 constexpr int64_t kLeastWidth = 512, kLeastRows = 128;
 
 bool is_large(const Region& region) {
-  if (region.as<anchor::Product>() == nullptr || region.runs_at_load() || region.domain[0] != 1) return false;
+  if (region.as<anchor::Product>() == nullptr || region.runs_at_load() || region.domain[0] != 1 || region.image)
+    return false;
   const Access& weights = region.operands[1];
   if (!weights.is_constant || !weights.view.is_static()) return false;
   const Dim& rows = region.domain[1];

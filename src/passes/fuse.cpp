@@ -12,6 +12,7 @@
 #include "passes/ranges.h"
 #include "passes/simplify.h"
 #include "passes/view_chain.h"
+#include "passes/window_reads.h"
 
 namespace fusible {
 namespace {
@@ -47,9 +48,9 @@ void order_loads(Region& region) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, bool keeps_roundings)
+  Fuser(const Graph& graph, FuseOptions options)
       : graph_(graph),
-        keeps_roundings_(keeps_roundings),
+        options_(options),
         is_constant_(find_constant_nodes(graph)),
         ranges_(graph),
         accesses_(graph.nodes().size()) {}
@@ -69,6 +70,7 @@ class Fuser {
       copy(access_of(value), placement_.outputs[i], graph_.producer(value),
            fmt::format("the output '{}' is not all of one step's result", graph_.outputs[i].name));
     }
+    if (options_.reads_images) drop_unread_pads(model_);
     return std::move(model_);
   }
 
@@ -136,10 +138,24 @@ class Fuser {
     }
   }
 
-  // Windows that tile their input are only a layout.
-  bool is_of_windows(Value value) const {
-    const auto* windows = graph_.producer(ViewChain{value}.unwrapped(graph_, is_invertible).base).op.as<ops::Windows>();
-    return windows != nullptr && windows->sizes != windows->strides;
+  void find_windows(Region& product, Value rows) const {
+    const Value value = ViewChain{rows}.unwrapped(graph_, is_invertible).base;
+    const auto* windows = graph_.producer(value).op.as<ops::Windows>();
+    if (windows == nullptr) return;
+    // Windows that tile their input are only a layout.
+    product.convolves = windows->sizes != windows->strides;
+    if (!options_.reads_images || is_constant_[value.node] ||
+        !has_windows_as_rows(product.operands[0], access_of(value)))
+      return;
+    const Value image = graph_.producer(value).inputs[0];
+    const Node& source = graph_.producer(image);
+    if (const auto* pad = source.op.as<ops::Pad>();
+        pad != nullptr && to_double(find_uniform(graph_, source.inputs[1]).value_or(1.0)) == 0 &&
+        read_windows_in_place(product, *windows, access_of(source.inputs[0]), *pad)) {
+      return product.add_sources(source.sources);
+    }
+    const Dims none(graph_.type(image).shape.size());
+    read_windows_in_place(product, *windows, access_of(image), {none, none});
   }
 
   void add_operands(Region& region, const Node& node) {
@@ -147,7 +163,6 @@ class Fuser {
     if (node.inputs.empty()) return;
     if (!can_read(node.op, region.operands[0].view)) region.operands[0] = dense_copy(node.inputs[0], node);
     if (!is_product(node.op) && node.op.as<ops::Recurrence>() == nullptr) return;
-    region.convolves = is_of_windows(node.inputs[0]);
     // Only the tensors that go into tensor cores unscaled need a bound.
     const bool recurs = node.op.as<ops::Recurrence>() != nullptr;
     const std::size_t first = recurs ? ops::Recurrence::kFirstState : 0;
@@ -181,7 +196,7 @@ class Fuser {
       for (int i = 0; const int result : program.inline_call(code, arguments)) computed[{member, i++}] = result;
     }
     for (int i = 0; i < std::ssize(region.stores); ++i) program.add_output(computed.at({group.back(), i}));
-    region.program = simplify(program, {.keeps_roundings = keeps_roundings_});
+    region.program = simplify(program, {.keeps_roundings = options_.keeps_roundings});
   }
 
   void explain(Region& region, std::optional<int> anchor) {
@@ -220,6 +235,7 @@ class Fuser {
     if (anchor) {
       add_operands(region, graph_.nodes()[*anchor]);
       set_anchor(region, graph_.nodes()[*anchor]);
+      if (region.as<anchor::Product>() != nullptr) find_windows(region, graph_.nodes()[*anchor].inputs[0]);
     }
     if (region.program.reduces_rows()) set_rows(region);
     if (has_program) order_loads(region);
@@ -228,7 +244,7 @@ class Fuser {
   }
 
   const Graph& graph_;
-  const bool keeps_roundings_;
+  const FuseOptions options_;
   const std::vector<bool> is_constant_;
   Ranges ranges_;
   FusedModel model_;
@@ -239,6 +255,6 @@ class Fuser {
 
 }  // namespace
 
-FusedModel fuse(const Graph& graph, bool keeps_roundings) { return Fuser(graph, keeps_roundings).run(); }
+FusedModel fuse(const Graph& graph, FuseOptions options) { return Fuser(graph, options).run(); }
 
 }  // namespace fusible

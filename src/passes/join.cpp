@@ -130,6 +130,7 @@ std::optional<Region> join_products(const Region& first, const Region& second) {
   const auto* outer = second.as<anchor::Product>();
   if (inner == nullptr || outer == nullptr || inner->operand != outer->operand || first.stores.size() != 1)
     return std::nullopt;
+  if (first.image || second.image) return std::nullopt;
   const Access& between = first.stores[0];
   if (between.view.shape() != first.domain || first.program.find(Opcode::kPartner) != nullptr) return std::nullopt;
   if (first.domain[0] != 1 || between.buffer != second.operands[0].buffer || between.view != second.operands[0].view) {

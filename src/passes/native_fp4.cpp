@@ -125,7 +125,8 @@ class Converter {
 
  private:
   bool suits(const Region& region) {
-    if (region.as<anchor::Product>() == nullptr || region.runs_at_load() || region.domain[0] != 1) return false;
+    if (region.as<anchor::Product>() == nullptr || region.runs_at_load() || region.domain[0] != 1 || region.image)
+      return false;
     const Access& a = region.operands[0];
     const Dim depth = size_of(a.view.axes[2]);
     const bool is_few = region.domain[1].is_constant() && region.domain[1].value() <= kMostRowsForPackedAlone;

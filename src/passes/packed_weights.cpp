@@ -17,7 +17,7 @@ class Packer {
   // Whether it was a product that could be changed.
   bool pack(Region& region) {
     const auto* product = region.as<anchor::Product>();
-    if (product == nullptr || product->is_for_library || region.domain[0] != 1 ||
+    if (product == nullptr || product->is_for_library || region.image || region.domain[0] != 1 ||
         has_more_rows_than(region, kMostRowsForPacked))
       return false;
     const Access& weights = region.operands[1];

@@ -8,6 +8,7 @@
 #include "passes/placement.h"
 #include "passes/ranges.h"
 #include "passes/simplify.h"
+#include "passes/window_reads.h"
 
 namespace fusible {
 namespace {
@@ -40,6 +41,23 @@ bool has_aligned_rows(const View& view, DType dtype) {
             std::ranges::all_of(factors, aligned, &Factor::stride);
   }
   return suits;
+}
+
+bool can_read_as(const Region& region, std::size_t operand, DType dtype) {
+  const Access& access = region.operands[operand];
+  return operand == 0 && region.image ? has_aligned_places(*region.image, access, dtype)
+                                      : has_aligned_rows(access.view, dtype);
+}
+
+// For rows of float32 with no proved range. TF32 has half the rate of fp16, but needs no pass that scales them. That
+// pass takes longer than a narrow product, and a shallow one waits for its stores anyway.
+bool is_faster_in_tf32(const Region& product) {
+  constexpr int64_t kNarrow = 512, kShallow = 256;
+  const Access& weights = product.operands[1];
+  if (product.operands[0].dtype != DType::kF32 || !can_read_as(product, 0, DType::kF32)) return false;
+  if (product.image) return true;
+  const Dims shape = weights.view.shape();
+  return weights.is_constant && is_static(shape) && (shape[1].value() <= kNarrow || shape[2].value() <= kShallow);
 }
 
 bool is_useful(double bound) { return bound > 0 && bound <= kLargestUsefulBound; }
@@ -96,7 +114,7 @@ class OperandPreparer {
       const std::size_t bounded = count_bounded_operands(region);
       for (std::size_t i = 0; const Access* read : region.reads()) {
         Uses& use = uses[read->buffer];
-        if (i < bounded && has_aligned_rows(read->view, DType::kF16)) {
+        if (i < bounded && can_read_as(region, i, DType::kF16)) {
           use.bound = std::max(use.bound, read->bound);
           use.bounded_reads.push_back(&region.operands[i]);
         } else {
@@ -213,10 +231,16 @@ class OperandPreparer {
     const bool rounds = dtype == DType::kF32 && precision_ != Precision::kStrict;
     product.operand = rounds ? Operand::kFp16 : own_operand(dtype);
     product.may_sum_loosely = precision_ == Precision::kFast || precision_ == Precision::kFp8;
+    if (rounds && is_faster_in_tf32(region)) {
+      product.operand = Operand::kTf32;
+      pack(region, region.operands[1], product.operand, false);
+      return;
+    }
     int scale_count = 0;
     for (int side = 0; side < 2; ++side) {
       Access& operand = region.operands[side];
-      if (operand.dtype == storage_of(product.operand) && has_aligned_rows(operand.view, operand.dtype)) continue;
+      if (operand.dtype == storage_of(product.operand) && can_read_as(region, side, operand.dtype)) continue;
+      ensure(side == 1 || !region.image, "an image cannot be packed");
       auto scales = pack(region, operand, product.operand, rounds);
       if (!scales) continue;
       const int repeated_axis = 2 - side;

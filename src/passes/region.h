@@ -12,6 +12,7 @@
 #include "ir/view.h"
 #include "ops/ordered.h"
 #include "ops/recurrence.h"
+#include "ops/windows.h"
 
 namespace fusible {
 
@@ -195,6 +196,17 @@ using Anchor =
                  anchor::Recurrence, anchor::PackRows, anchor::PackedProduct, anchor::PackCodes, anchor::Fp4Product,
                  anchor::Pad, anchor::Accumulate, anchor::Sort, anchor::Scatter>;
 
+/// An image whose windows are the rows of a product's operand 0, which starts where the image does. That operand's
+/// strides ignore the pads, so only a kernel that knows the image can read it.
+struct WindowedImage {
+  ops::Windows windows;
+  /// [batch, places..., channels]. It is dense, but that places are `pitch` apart.
+  Dims shape;
+  int64_t pitch = 0;
+  /// The zeros around each axis of places.
+  Shape before, after;
+};
+
 struct Region {
   Anchor anchor{};
   Dims domain{};
@@ -213,6 +225,8 @@ struct Region {
   bool exact = false;
   /// Whether it sums over the windows of a convolution. Only reports ask.
   bool convolves = false;
+  /// Only on a GPU.
+  std::optional<WindowedImage> image{};
 
   std::vector<std::string> sources{}, notes{};
 

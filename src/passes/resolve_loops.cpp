@@ -5,6 +5,7 @@
 #include "passes/cell_assembly.h"
 #include "passes/recurrences.h"
 #include "passes/stacking.h"
+#include "passes/view_chain.h"
 
 namespace fusible {
 namespace {

@@ -102,6 +102,15 @@ Value ViewChain::apply(Rewriter& rw, Value value) const {
   return value;
 }
 
+std::optional<Scalar> find_uniform(const Graph& graph, Value value) {
+  const auto* constant = graph.producer(ViewChain{value}.unwrapped(graph, is_view).base).op.as<ops::Constant>();
+  if (constant == nullptr || constant->value.count() == 0) return std::nullopt;
+  for (int64_t i = 1; i < constant->value.count(); ++i) {
+    if (read_element(constant->value, i) != read_element(constant->value, 0)) return std::nullopt;
+  }
+  return read_element(constant->value, 0);
+}
+
 bool keeps_rows(const Op& view, const TensorType& input) {
   if (input.rank() == 0) return false;
   if (const auto* transpose = view.as<ops::Transpose>())

@@ -25,6 +25,9 @@ struct ViewChain {
   Value apply(Rewriter& rw, Value value) const;
 };
 
+/// The value of all elements, where a constant has only one.
+std::optional<Scalar> find_uniform(const Graph& graph, Value value);
+
 /// Whether each row of the view's result is a row of its input, which has this type.
 bool keeps_rows(const Op& view, const TensorType& input);
 

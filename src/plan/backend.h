@@ -74,8 +74,8 @@ struct Probe {
 struct Signals {
   /// Readable by the host. Launch number n of a sequence stores n + 1 on meeting a bad index.
   std::shared_ptr<std::int32_t> fault;
-  /// On the device, for barriers across a grid.
-  std::shared_ptr<void> barrier{};
+  /// On the device, `GeneratedKernel::kCounters` words.
+  std::shared_ptr<void> counters{};
   /// Set only while profiling.
   std::shared_ptr<const Probe> probe{};
 };

@@ -26,6 +26,7 @@ Decomposition split_off_program(const Region& product, FusedModel& model) {
   Region rest = product;
   rest.anchor = anchor::None{};
   rest.operands = {};
+  rest.image = {};
   rest.loads.insert(rest.loads.begin(), sums);
   rest.notes = {"not fused into the product: the library's product and this step are faster together"};
   return {bare, rest};

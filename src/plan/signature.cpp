@@ -82,6 +82,12 @@ std::string signature_of(const Region& region, const Sizes& sizes) {
   add("load", region.loads);
   add("store", region.stores);
   if (!region.program.outputs().empty()) text += " " + print(region.program);
+  if (const auto& image = region.image) {
+    const auto& [taps, strides, dilations] = image->windows;
+    text += fmt::format(" image {} windows {} strides {} dilations {} pads {} {}",
+                        to_string(evaluate(image->shape, sizes)), to_string(taps), to_string(strides),
+                        to_string(dilations), to_string(image->before), to_string(image->after));
+  }
   if (region.row_length != 0) text += fmt::format(" rows of {}", region.row_length);
   if (const Instruction* partner = region.program.find(Opcode::kPartner))
     text += fmt::format(" partner {}", std::get<int64_t>(partner->literal));

@@ -93,6 +93,26 @@ def test_norms_and_activations_are_epilogues_and_no_layout_is_copied(tmp_path, j
     assert all(step["name"].startswith("pad") for step in steps if step["kind"] == "copy")
 
 
+@pytest.mark.parametrize("target", ["h100", "a100"])
+def test_a_gpu_reads_windows_and_pads_in_place(tmp_path, target):
+    nodes, constants = residual_block()
+    path = save(make_model(nodes, {"x": normal(2, 3, 16, 16)}, constants=constants), tmp_path)
+    steps = fusible.explain(path, target=target).to_dict()["steps"]
+    assert kinds(steps) == ["copy", "reduce", "conv", "pointwise", "conv", "pointwise", "gemm"]
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_convolutions_in_a_row(judge, seed):
+    random = np.random.default_rng(seed)
+    axes, channels = 1 + seed % 3, int(random.choice([8, 12, 40, 64]))
+    op = "ConvTranspose" if seed >= 12 else "Conv"
+    window = draw_window(random, axes)
+    constants = {"w": normal(channels, 3, *[1] * axes), "u": normal(channels, channels, *window["kernel_shape"])}
+    nodes = [helper.make_node("Conv", ["x", "w"], ["a"]), helper.make_node(op, ["a", "u"], ["y"], **window)]
+    calls, declared = images(random, 3, axes)
+    judge(nodes, *calls, constants=constants, axes=declared)
+
+
 def test_half_precision(tmp_path, device):
     nodes, constants = residual_block()
     inputs = {"x": normal(2, 3, 16, 16)}

@@ -132,9 +132,9 @@ def test_other_spellings_of_rotary_need_no_step(steps_of, rotate, columns):
 
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("is_packed", [False, True])
-@pytest.mark.parametrize(("dtype", "kinds"), [(torch.float16, ["gemm"]), (torch.float32, ["reduce", "gemm"])])
-def test_a_gate_and_its_values_are_one_product(steps_of, is_packed, bias, dtype, kinds):
-    assert [step["kind"] for step in steps_of(Gate(is_packed, bias), dtype=dtype)] == kinds
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_gate_and_its_values_are_one_product(steps_of, is_packed, bias, dtype):
+    assert [step["kind"] for step in steps_of(Gate(is_packed, bias), dtype=dtype)] == ["gemm"]
 
 
 def test_one_or_two_layers_for_a_gate_get_one_plan(steps_of):

@@ -30,9 +30,10 @@ def block_weights(gain=1.0):
 
 
 @pytest.mark.parametrize("size", [2.0**-100, 1, 2.0**100])
-def test_operands_keep_eleven_bits_at_any_size(run, size):
-    x = normal(5, 13)
-    got, _ = run("y = MatMul(x, w)", {"x": x * np.float32(size)}, {"w": np.eye(13, dtype=np.float32)})
+@pytest.mark.parametrize("width", [12, 13], ids=["tf32", "scaled"])
+def test_operands_keep_eleven_bits_at_any_size(run, size, width):
+    x = normal(5, width)
+    got, _ = run("y = MatMul(x, w)", {"x": x * np.float32(size)}, {"w": np.eye(width, dtype=np.float32)})
     rounded = (x * 1024).astype(np.float16).astype(np.float32) / 1024
     np.testing.assert_array_equal(got["y"], rounded * np.float32(size))
 

@@ -115,12 +115,12 @@ class DeviceBackend final : public Backend {
   }
 
   Signals make_signals() override {
-    constexpr unsigned kZero = 0;
+    constexpr std::array<unsigned, GeneratedKernel::kCounters> kZeros{};
     const Signals signals{std::static_pointer_cast<std::int32_t>(allocate_pinned(sizeof(std::int32_t))),
-                          allocate(sizeof kZero)};
+                          allocate(sizeof kZeros)};
     *signals.fault = 0;
     const auto stream = make_stream();
-    copy(signals.barrier.get(), &kZero, sizeof kZero, stream.get());
+    copy(signals.counters.get(), kZeros.data(), sizeof kZeros, stream.get());
     synchronize(stream.get());
     return signals;
   }

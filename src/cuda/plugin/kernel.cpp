@@ -13,16 +13,16 @@ namespace {
 // Leaves room to round a count up to whole tiles.
 constexpr int64_t kLargestCount = std::numeric_limits<std::int32_t>::max() - 1024;
 
-auto* find_map_encoder() {
+template <class Function>
+Function* find_in_driver(const char* name) {
   void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-        "to open the driver");
-  require(function != nullptr, "the driver has no cuTensorMapEncodeTiled");
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault), "to open the driver");
+  require(function != nullptr, "the driver has no {}", name);
+  return reinterpret_cast<Function*>(function);
 }
 
 struct BoundMap {
-  BoundMap(const TensorMap& map, const Sizes& values) : access(map.access), dtype(map.dtype) {
+  BoundMap(const TensorMap& map, const Sizes& values) : access(map.access), dtype(map.dtype), windows(map.windows) {
     constexpr int kBoxBytes = 128;
     const auto element_bytes = static_cast<int64_t>(size_of(dtype));
     sizes.push_back(map.row_size.evaluate(values));
@@ -33,18 +33,26 @@ struct BoundMap {
       strides.push_back(std::max<int64_t>(axis.stride.evaluate(values) * element_bytes, 16));
       box.push_back(axis.box);
     }
+    if (windows) std::ranges::copy(windows->steps, steps.begin() + 1);
   }
 
   void encode(const Addresses& addresses, CUtensorMap& encoded) {
-    static auto* const encoder = find_map_encoder();
-    constexpr std::array<cuuint32_t, 5> kDense{1, 1, 1, 1, 1};
+    static auto* const tiled = find_in_driver<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+    static auto* const windowed = find_in_driver<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
     void* wanted = access == TensorMap::kScratch ? addresses.scratch : addresses.accesses[access];
     // An empty tensor is never read.
     if (wanted == start || std::ranges::count(sizes, 0) > 0) return;
-    const CUresult status = encoder(
-        &encoded, size_of(dtype) == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
-        wanted, sizes.data(), strides.data(), box.data(), kDense.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    const auto type = size_of(dtype) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                      : size_of(dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                            : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+    const auto call = [&](auto* encoder, auto... extent) {
+      return encoder(&encoded, type, sizes.size(), wanted, sizes.data(), strides.data(), extent..., steps.data(),
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    };
+    const CUresult status =
+        windows ? call(windowed, windows->first_corner.data(), windows->last_corner.data(), box[0], windows->box)
+                : call(tiled, box.data());
     require(status == CUDA_SUCCESS, "CUDA failed to describe a tensor to the copy engine (error {})",
             static_cast<int>(status));
     start = wanted;
@@ -52,8 +60,10 @@ struct BoundMap {
 
   int access;
   DType dtype;
+  std::optional<TensorMap::Windows> windows;
   std::vector<cuuint64_t> sizes, strides;
   std::vector<cuuint32_t> box;
+  std::array<cuuint32_t, 5> steps{1, 1, 1, 1, 1};
   void* start = nullptr;
 };
 
@@ -93,7 +103,7 @@ class KernelLaunch final : public DeviceLaunch {
   // In the order of `Arguments` in arguments.cuh, which has room for one size even where there is none.
   void aim(const Addresses& addresses, const Signals& signals, int fault_code) override {
     const auto word = [](const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); };
-    arguments_ = {word(addresses.scratch), word(signals.barrier.get()), word(signals.fault.get()), fault_code,
+    arguments_ = {word(addresses.scratch), word(signals.counters.get()), word(signals.fault.get()), fault_code,
                   word(signals.probe ? signals.probe->end_times_of(fault_code - 1) : nullptr)};
     for (const void* access : addresses.accesses) arguments_.push_back(word(access));
     arguments_.insert(arguments_.end(), sizes_.begin(), sizes_.end());

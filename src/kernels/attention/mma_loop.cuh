@@ -1,5 +1,5 @@
-// Attention on `cp.async` and `mma.sync`. A block takes kBlockQueries queries of one head through all keys.
-// Needs Softmax, tile.cuh, kSharedBytes and kBlocksAtOnce.
+// Attention on `cp.async` and `mma.sync`. A block takes kBlockQueries queries of one head through its keys.
+// Needs KeyShare, tile.cuh, kSharedBytes and kBlocksAtOnce.
 
 static_assert(QueryLayout::kBytes + 2 * (KeyLayout::kBytes + ValueLayout::kBytes) <= kSharedBytes);
 
@@ -54,10 +54,12 @@ __forceinline__ void multiply_values(Results (&results)[kRowTiles], const Weight
 extern "C" __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
     fusible_kernel(const __grid_constant__ Arguments a) {
   const unsigned blocks_of_a_head = ceil_div(query_count(a), kBlockQueries);
-  const Index head = blockIdx.x / blocks_of_a_head;
+  const KeyShare share(a);
+  const Index head = share.task / blocks_of_a_head;
   // Later queries see more keys, so they start first.
-  const int top = (blocks_of_a_head - 1 - blockIdx.x % blocks_of_a_head) * kBlockQueries;
-  const int keys = keys_visible_to(a, top + kBlockQueries - 1);
+  const int top = (blocks_of_a_head - 1 - share.task % blocks_of_a_head) * kBlockQueries;
+  const int visible = keys_visible_to(a, top + kBlockQueries - 1);
+  const int start = share.first_key(visible), keys = share.end_of_keys(visible);
   const auto keys_at = [](int first) {
     return shared_memory + QueryLayout::kBytes + first / kKeys % 2 * (KeyLayout::kBytes + ValueLayout::kBytes);
   };
@@ -72,14 +74,14 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
 #pragma unroll
   for (int i = 0; i < kRowTiles; ++i) softmaxes[i].start(a, head, top + 16 * (threadIdx.x / 32 * kRowTiles + i));
   wait_for_kernel_ahead();
-  if (keys > 0) request_tile<Input<0>, kDepth, QueryLayout>(a, shared_memory, head, top, query_count(a));
-  request(0);
+  if (keys > start) request_tile<Input<0>, kDepth, QueryLayout>(a, shared_memory, head, top, query_count(a));
+  request(start);
 
   Results results[kRowTiles] = {};
 #pragma unroll 1
-  for (int first = 0; first < keys; first += kKeys) {
+  for (int first = start; first < keys; first += kKeys) {
     wait_for_copies<0>();
-    if (first == 0) round_tile<QueryLayout>(shared_memory);
+    if (first == start) round_tile<QueryLayout>(shared_memory);
     round_tile<KeyLayout>(keys_at(first));
     round_tile<ValueLayout>(keys_at(first) + KeyLayout::kBytes);
     __syncthreads();
@@ -91,6 +93,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
     for (int i = 0; i < kRowTiles; ++i) softmaxes[i].weigh(a, first, scores[i], results[i], weights[i]);
     multiply_values(results, weights, keys_at(first) + KeyLayout::kBytes);
   }
+  static_assert(kSplits == 1 || kRowTiles == 1);
 #pragma unroll
-  for (int i = 0; i < kRowTiles; ++i) softmaxes[i].finish(a, head, results[i]);
+  for (int i = 0; i < kRowTiles; ++i) share.finish<kThreads>(a, head, top, softmaxes[i], results[i]);
 }

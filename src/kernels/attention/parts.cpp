@@ -65,8 +65,38 @@ AttentionSizes::AttentionSizes(const Region& region)
       score_loads(std::ssize(region.operands) - Attention::kFirstScoreLoad),
       is_causal(region.as<Attention>()->causal.has_value()) {}
 
-double AttentionSizes::key_tiles(const Problem& problem, int tile_keys) const {
-  return std::ceil(problem.at(keys) / tile_keys) * (is_causal ? 0.6 : 1);
+Dim Sharing::splits() const {
+  if (most_splits == 1) return 1;
+  // Each task that is split needs a counter.
+  const int64_t blocks = std::min<int64_t>(room, GeneratedKernel::kCounters);
+  return max(min(min(floor_div(blocks, tasks()), ceil_div(sizes.keys, keys)), most_splits), 1);
+}
+
+Dim Sharing::scratch_bytes() const {
+  if (most_splits == 1) return 0;
+  return min(tasks() * most_splits, room) * min(sizes.queries, queries) * 4 * (round_up(sizes.values, 16) + 4);
+}
+
+std::vector<int> Sharing::useful_splits(const Problem& problem) const {
+  std::vector<int> useful;
+  Sharing other = *this;
+  for (const int most : {2, 4, 8, 16}) {
+    other.most_splits = most;
+    if (problem.count(other.splits()) > most / 2 && other.key_tiles(problem) >= 2) useful.push_back(most);
+  }
+  return useful;
+}
+
+double Sharing::joining_clocks(const Problem& problem, int threads) const {
+  if (problem.count(splits()) == 1) return 0;
+  const double pieces = problem.at(min(sizes.queries, queries) * sizes.values) / 4;
+  return 2000 + std::ceil(pieces / threads) * (600 + 40 * most_splits);
+}
+
+double Sharing::key_tiles(const Problem& problem) const {
+  // A causal mask hides a triangle of the scores.
+  const double hidden = sizes.is_causal ? 0.4 * problem.at(min(sizes.queries, sizes.keys)) : 0;
+  return std::ceil((problem.at(sizes.keys) - hidden) / keys / problem.at(splits()));
 }
 
 int shared_bytes_of_each(const Target& target, int blocks) {
@@ -74,11 +104,14 @@ int shared_bytes_of_each(const Target& target, int blocks) {
   return (target.shared_bytes + kReservedBytes) / blocks - kReservedBytes;
 }
 
-void define_softmax(Source& source, const Region& shaped, const Region& region, int tile_keys) {
+void define_softmax(Source& source, const Region& shaped, const Region& region, const Sharing& sharing) {
   const Attention& attention = *shaped.as<Attention>();
-  const AttentionSizes sizes(shaped);
+  const AttentionSizes& sizes = sharing.sizes;
   source.define_operand(attention.operand);
-  source.define("kKeys", tile_keys);
+  source.define("kKeys", sharing.keys);
+  source.define("kBlockQueries", sharing.queries);
+  source.define("kSplits", sharing.most_splits);
+  source.define_size("head_count", sizes.heads);
   source.define("kDepth", sizes.depth);
   source.define("kValues", sizes.values);
   source.define("kCausal", sizes.is_causal ? 1 : 0);
@@ -89,6 +122,7 @@ void define_softmax(Source& source, const Region& shaped, const Region& region, 
   source.add(write_score(region));
   source.add(write_epilogue(region, DType::kF32));
   source.include("attention/softmax.cuh");
+  source.include("attention/key_shares.cuh");
 }
 
 }  // namespace fusible

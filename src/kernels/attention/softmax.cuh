@@ -25,6 +25,13 @@ __forceinline__ float weight_of(float score, float shift = 0) {
   return power;
 }
 
+// What weights are relative to.
+__forceinline__ float base_of(float peak) { return peak == minus_infinity() ? 0 : peak; }
+
+__forceinline__ float inverse_of_total(const Arguments& a, float total) {
+  return total == 0 && (kZeroesMaskedRows || key_count(a) == 0) ? 0 : 1 / total;
+}
+
 // A lane has two queries. Query i has the elements 2 * i and 2 * i + 1 of each tile.
 //
 // Weights are relative to a query's peak, which is an earlier score and not always the largest. Finding the largest
@@ -67,20 +74,13 @@ struct Softmax {
 
   // Returns what the weights are now relative to.
   __forceinline__ float move_peak(int i, float peak, Results& results) {
-    const float base = peak == minus_infinity() ? 0 : peak;
+    const float base = base_of(peak);
     const float shrink = weight_of(peaks[i] - base);
     peaks[i] = peak;
     totals[i] *= shrink;
 #pragma unroll
     for (int j = 0; j < 2 * kValueTiles; ++j) results[j / 2][2 * i + j % 2] *= shrink;
     return base;
-  }
-
-  // Takes in the softmax of other keys. Returns the factor for its results, which the caller must add.
-  __forceinline__ float absorb(int i, float peak, float total, Results& results) {
-    const float share = weight_of(peak - move_peak(i, fmaxf(peaks[i], peak), results));
-    totals[i] += share * total;
-    return share;
   }
 
   // Returns whether the new shift can serve for later keys too.
@@ -137,13 +137,16 @@ struct Softmax {
     }
   }
 
+  __forceinline__ float total(int i) const {
+    const float of_pair = totals[i] + __shfl_xor_sync(kWholeWarp, totals[i], 1);
+    return of_pair + __shfl_xor_sync(kWholeWarp, of_pair, 2);
+  }
+
   __forceinline__ void finish(const Arguments& a, Index head, const Results& results) {
     constexpr int kVector = kValues % 32 == 0 ? 8 : 2 - kValues % 2;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      float total = totals[i] + __shfl_xor_sync(kWholeWarp, totals[i], 1);
-      total += __shfl_xor_sync(kWholeWarp, total, 2);
-      const float share = total == 0 && (kZeroesMaskedRows || key_count(a) == 0) ? 0 : 1 / total;
+      const float share = inverse_of_total(a, total(i));
       const Row row(a, head, min(query(i), int(query_count(a)) - 1));
 #pragma unroll
       for (int j = 0; j < 2 * kValueTiles; j += kVector) {

@@ -1,7 +1,7 @@
-// The tiles that `mma.sync` attention keeps in shared memory. Needs kWarps, kRowTiles, kKeys, kDepth and kValueTiles.
+// The tiles that `mma.sync` attention keeps in shared memory. Needs kWarps, kBlockQueries, kKeys, kDepth and
+// kValueTiles.
 
 constexpr int kThreads = 32 * kWarps;
-constexpr int kBlockQueries = 16 * kRowTiles * kWarps;
 constexpr int kValueBytes = kValueTiles * 8 * kOperandBytes;
 constexpr int kChunks = ceil_div(kDepth, kChunkElements);
 

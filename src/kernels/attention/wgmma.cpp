@@ -59,7 +59,8 @@ struct Shaping {
         groups(settings.at("groups")),
         keys(settings.at("keys")),
         together(settings.at("together")),
-        splits(settings.contains("split") ? settings.at("split") : 1) {
+        sharing{sizes, queries(), keys, settings.contains("split") ? settings.at("split") : 1,
+                int64_t{together} * target.multiprocessors} {
     constexpr int64_t kAmpleStages = 4, kMostStages = 8;
     const int64_t query_bytes = 2 * round_up(sizes.depth, 64) * queries();
     const int64_t stage_bytes = 2 * round_up(std::max(sizes.depth, sizes.values), 64) * keys;
@@ -80,11 +81,11 @@ struct Shaping {
     return compiles && needed <= registers() && stages >= 3;
   }
   int queries() const { return 64 * groups; }
-  Dim tasks() const { return sizes.heads * ceil_div(sizes.queries, queries()); }
 
   AttentionSizes sizes;
-  /// `together` is how many blocks share a multiprocessor, and `splits` how many share a task.
-  int groups, keys, together, splits;
+  /// `together` is how many blocks share a multiprocessor.
+  int groups, keys, together;
+  Sharing sharing;
   int64_t query_stages = 0, stages = 0, shared_bytes = 0;
 };
 
@@ -110,16 +111,9 @@ class WgmmaAttention final : public Family {
         const bool wastes = (groups > 1 && problem.count(s.sizes.queries) <= s.queries() - 64) ||
                             (keys > 32 && problem.count(s.sizes.keys) <= keys - 32);
         if (!s.fits() || wastes) continue;
-        const int64_t tasks = problem.count(s.tasks());
-        if (together == 1 || tasks > problem.target.multiprocessors) all.push_back(settings);
-        // Joining the splits takes registers beside the results.
-        if (groups > 1 || together > 2 || s.sizes.values > 128) continue;
-        for (const int splits : {2, 4, 8, 16}) {
-          const int64_t clusters = problem.target.clusters_at_once(splits);
-          const bool needs_room = (together - 1) * clusters < tasks && tasks <= together * clusters;
-          if (needs_room && problem.count(s.sizes.keys) >= int64_t{2} * splits * keys)
-            all.emplace_back(settings)["split"] = splits;
-        }
+        if (together == 1 || problem.count(s.sharing.tasks()) > problem.target.multiprocessors) all.push_back(settings);
+        if (groups > 1 || together > 2) continue;
+        for (const int splits : s.sharing.useful_splits(problem)) all.emplace_back(settings)["split"] = splits;
       }
     }
     return all;
@@ -132,15 +126,16 @@ class WgmmaAttention final : public Family {
     // Tensor cores come nearer to their peak here than in a long product, because they rest in between.
     const double multiply = 2.0 * 64 * s.keys * width / (target.tensor_flops * 4 / 3);
     const double weigh = s.keys * (5.3 + 3 * static_cast<double>(s.sizes.score_loads));
-    const double tasks = std::ceil(s.splits * problem.at(s.tasks()) / target.multiprocessors);
+    const double tasks =
+        std::ceil(problem.at(s.sharing.splits()) * problem.at(s.sharing.tasks()) / target.multiprocessors);
     const double together = std::clamp<double>(tasks, 1, s.together);
     const double queries = std::max(problem.at(s.sizes.queries), 1.0);
     const double groups = together * std::ceil(queries / 64) / std::ceil(queries / s.queries());
     const double tile =
         std::max({groups * (std::max(multiply, weigh) + 150), multiply + weigh + 300, together * s.keys * width / 25});
-    const double task = s.sizes.key_tiles(problem, s.keys * s.splits) * tile + 16 * width + 500 +
-                        (s.splits > 1 ? 1200 + 200 * s.splits : 0);
-    return kMemoryLatencyUs + std::max(tasks / together * task / target.clocks_per_us, count_work(problem).memory_us);
+    const double task = s.sharing.key_tiles(problem) * tile + 16 * width + 500;
+    return kMemoryLatencyUs + std::max(tasks / together * task / target.clocks_per_us, count_work(problem).memory_us) +
+           s.sharing.joining_clocks(problem, 128) / target.clocks_per_us;
   }
 
   Kernel build(const Region& shaped, const Target& target, const Tactic& tactic) const override {
@@ -148,14 +143,12 @@ class WgmmaAttention final : public Family {
     const Shaping s(shaped, target, tactic.settings);
     const Region region = with_three_axes(shaped, 2, 1);
     Source source(region, target);
-    define_softmax(source, shaped, region, s.keys);
+    define_softmax(source, shaped, region, s.sharing);
     source.define("kGroups", s.groups);
     source.define("kQueryStages", s.query_stages);
     source.define("kStages", s.stages);
     source.define("kBlocksAtOnce", s.together);
-    source.define("kSplits", s.splits);
     source.define("kRegisters", s.registers());
-    source.define_size("head_count", s.sizes.heads);
     std::vector maps{map_heads(source, shaped, 0, s.queries()), map_heads(source, shaped, 1, s.keys),
                      map_heads(source, shaped, 2, s.keys)};
     source.include("common/pipeline.cuh");
@@ -163,13 +156,13 @@ class WgmmaAttention final : public Family {
     source.add(write_wgmma(s.keys, operand, FirstOperand::kShared));
     source.add(write_wgmma(round_up(s.sizes.values, 16), operand, FirstOperand::kRegistersWithTransposedB));
     source.include("attention/wgmma_loop.cuh");
-    return source.finish(
-        {.threads = 128 * (s.groups + 1),
-         .blocks = s.splits > 1 ? s.splits * s.tasks() : min(s.tasks(), int64_t{s.together} * target.multiprocessors),
-         .shared_bytes = static_cast<int>(s.shared_bytes),
-         .cluster = s.splits,
-         .maps = std::move(maps),
-         .counted = {s.sizes.queries, s.sizes.keys, s.tasks()}});
+    const Dim tasks = s.sharing.tasks();
+    return source.finish({.threads = 128 * (s.groups + 1),
+                          .blocks = s.sharing.most_splits > 1 ? s.sharing.splits() * tasks : min(tasks, s.sharing.room),
+                          .shared_bytes = static_cast<int>(s.shared_bytes),
+                          .scratch_bytes = s.sharing.scratch_bytes(),
+                          .maps = std::move(maps),
+                          .counted = {s.sizes.queries, s.sizes.keys, tasks}});
   }
 };
 

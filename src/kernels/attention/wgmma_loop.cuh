@@ -1,9 +1,7 @@
 // Attention on the copy engine and `wgmma`. A block stays for many tasks, each kBlockQueries queries of one head. One
 // thread loads; each of kGroups warpgroups takes 64 queries through all keys, and weighs while the others multiply.
-// With kSplits, a cluster has one task, and its blocks share out the keys.
-// Needs Softmax, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, head_count, locate_head, and wgmma().
-
-constexpr int kBlockQueries = 64 * kGroups;
+// With kSplits, a block has only its share of one task.
+// Needs KeyShare, kDepth, kQueryStages, kStages, kBlocksAtOnce, kRegisters, locate_head, and wgmma().
 
 // A tile lies as blocks of 128 bytes of each row, one after another.
 constexpr int tile_bytes(int rows, int columns) { return rows * 128 * ceil_div(columns, 64); }
@@ -25,15 +23,16 @@ __forceinline__ void for_each_task(const Arguments& a, Visit visit) {
   const unsigned of_a_head = ceil_div(query_count(a), kBlockQueries), count = head_count(a) * of_a_head;
   // Later queries see more keys. A block takes a late task together with an early one, so that all have equal work.
   const bool pairs = kCausal && kSplits == 1 && count > gridDim.x;
+  const KeyShare share(a);
 #pragma unroll 1
-  for (unsigned task = blockIdx.x / kSplits << pairs; task < count; task += !pairs          ? gridDim.x
-                                                                            : task % 2 == 0 ? 1
-                                                                                            : 2 * gridDim.x - 1) {
+  for (unsigned task = share.task << pairs; task < count; task += !pairs          ? gridDim.x
+                                                                  : task % 2 == 0 ? 1
+                                                                                  : 2 * gridDim.x - 1) {
     const unsigned turn = task % of_a_head;
     const int top = (turn % 2 == 0 ? of_a_head - 1 - turn / 2 : turn / 2) * kBlockQueries;
     const int keys = keys_visible_to(a, top + kBlockQueries - 1);
-    const int share = ceil_div(keys, kSplits * kKeys) * kKeys, first = blockIdx.x % kSplits * share;
-    visit(task / of_a_head, top, first, kSplits > 1 ? lesser(Index(first) + share, keys) : keys);
+    visit(task / of_a_head, top, share.first_key(keys), share.end_of_keys(keys));
+    if (kSplits > 1) break;
   }
 }
 
@@ -59,38 +58,6 @@ __forceinline__ void produce(const Arguments& a, const TensorMaps& maps) {
       load_tile<Input<2>, kKeys, kValues>(a, stages, maps.values, head, first);
     }
   });
-}
-
-// The first block of the cluster adds the others' results to its own, in order, and gets true. They leave those where
-// their stages were.
-__forceinline__ bool join_key_shares(const Arguments& a, Softmax& softmax, Results& results) {
-  static_assert(kSplits == 1 || (kGroups == 1 && (kValueTiles + 1) * 128 * sizeof(float4) <= kBarriersAt));
-  float4* const own = reinterpret_cast<float4*>(shared_memory) + threadIdx.x;
-  const bool is_first = blockIdx.x % kSplits == 0, has_queries = softmax.query(0) < int(query_count(a));
-  sync_named<128>(1);
-  if (!is_first && has_queries) {
-    own[128 * kValueTiles] = {softmax.peaks[0], softmax.peaks[1], softmax.totals[0], softmax.totals[1]};
-#pragma unroll
-    for (int j = 0; j < kValueTiles; ++j) own[128 * j] = {results[j][0], results[j][1], results[j][2], results[j][3]};
-  }
-  sync_cluster();
-#pragma unroll 2
-  for (int rank = 1; rank < kSplits; ++rank) {
-    if (!is_first || !has_queries) break;
-    const float4* other;
-    asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
-    const float4 state = other[128 * kValueTiles];
-    const float shares[2] = {softmax.absorb(0, state.x, state.z, results),
-                             softmax.absorb(1, state.y, state.w, results)};
-#pragma unroll
-    for (int j = 0; j < kValueTiles; ++j) {
-      const float4 part = other[128 * j];
-      results[j][0] += shares[0] * part.x, results[j][1] += shares[0] * part.y;
-      results[j][2] += shares[1] * part.z, results[j][3] += shares[1] * part.w;
-    }
-  }
-  sync_cluster();
-  return is_first;
 }
 
 struct Consumer {
@@ -155,7 +122,8 @@ struct Consumer {
       for (; done < block_end; done += kKeys)
         stages.take().release(), stages.take().release(), wait_for_turn(), pass_turn();
     }
-    if (kSplits == 1 || join_key_shares(a, softmax, results)) softmax.finish(a, head, results);
+    static_assert(kSplits == 1 || kGroups == 1);
+    KeyShare(a).finish<128>(a, head, block_top, softmax, results);
   }
 };
 

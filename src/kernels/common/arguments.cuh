@@ -2,7 +2,7 @@
 
 struct Arguments {
   char* scratch;
-  unsigned* barrier;
+  unsigned* counters;
   int* fault;
   Index fault_code;
   Bits64* end_times;

@@ -39,8 +39,8 @@ __forceinline__ void sync_grid(const Arguments& a) {
   __syncthreads();
   if (threadIdx.x == 0) {
     fence_device();
-    const unsigned before = atomicAdd(a.barrier, blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1);
-    wait_for_word(a.barrier, [&](unsigned now) { return (now ^ before) & kTopBit; });
+    const unsigned before = atomicAdd(a.counters, blockIdx.x == 0 ? kTopBit - (gridDim.x - 1) : 1);
+    wait_for_word(a.counters, [&](unsigned now) { return (now ^ before) & kTopBit; });
   }
   __syncthreads();
 }
@@ -104,6 +104,17 @@ struct Barrier {
 template <int Threads>
 __forceinline__ void sync_named(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(Threads) : "memory");
+}
+
+// The same, and returns whether any of them has `yes`.
+template <int Threads>
+__forceinline__ bool any_named(int barrier, bool yes) {
+  unsigned any = yes;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p;}"
+               : "+r"(any)
+               : "r"(barrier), "n"(Threads)
+               : "memory");
+  return any;
 }
 
 template <int Threads>

@@ -7,6 +7,7 @@ namespace {
 
 // Each takes 32 bytes of K.
 std::string_view types_of(Operand operand) {
+  if (operand == Operand::kTf32) return "k8.f32.tf32.tf32";
   if (operand == Operand::kFp8) return "k32.f32.e4m3.e4m3";
   if (operand == Operand::kInt8) return "k32.s32.s8.s8";
   return operand == Operand::kFp16 ? "k16.f32.f16.f16" : "k16.f32.bf16.bf16";
@@ -15,7 +16,7 @@ std::string_view types_of(Operand operand) {
 // Floats have a sign for each operand, and 16-bit ones in shared memory may be transposed.
 std::string_view options_of(Operand operand, FirstOperand first) {
   if (operand == Operand::kInt8) return "";
-  if (operand == Operand::kFp8) return ", 1, 1";
+  if (operand == Operand::kFp8 || operand == Operand::kTf32) return ", 1, 1";
   if (first == FirstOperand::kShared) return ", 1, 1, 0, 0";
   return first == FirstOperand::kRegisters ? ", 1, 1, 0" : ", 1, 1, 1";
 }

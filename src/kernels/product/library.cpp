@@ -32,6 +32,8 @@ class Library final : public Family {
   bool is_library() const override { return true; }
 
   std::optional<std::string> refusal(const Region& region, const Target& /*target*/) const override {
+    if (region.image) return "it cannot read an image's windows";
+    if (region.as<anchor::Product>()->operand == Operand::kTf32) return "it does not say how it rounds to TF32";
     const auto& code = region.program.instructions();
     const Access& result = region.stores[0];
     const bool only_rounds =

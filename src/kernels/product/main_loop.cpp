@@ -16,7 +16,8 @@ constexpr int kBarrierBytes = 256;
 int MainLoop::spare_bytes() const {
   constexpr int kSlots = 16, kSlotBytes = 8 * 8;
   if (splits * row_blocks == 1) return 0;
-  return kBarrierBytes + (splits > 1 ? (splits - 1) * tile_m / splits * tile_n * 4 : kSlots * row_blocks * kSlotBytes);
+  return kBarrierBytes +
+         (splits > 1 ? (splits - 1) * std::max(tile_m / splits, 16) * tile_n * 4 : kSlots * row_blocks * kSlotBytes);
 }
 
 int64_t MainLoop::block_depth() const { return kStageRowBytes / static_cast<int64_t>(size_of(storage_of(operand))); }

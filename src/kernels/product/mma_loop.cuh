@@ -16,26 +16,34 @@ __forceinline__ int first_column() { return threadIdx.x / 32 / kRowWarps % kColu
 // Odd rows swap their two chunks, so that neighbouring rows are read from different banks.
 __forceinline__ int stage_offset(int row, int byte) { return row * kStageRowBytes + (byte ^ (row % 2 * kChunkBytes)); }
 
+// Tensor cores would cut float32 down to TF32, and not round it.
+__forceinline__ uint4 rounded(uint4 words) {
+  const auto round = [](unsigned word) { return kOperand == kTf32 ? operand_word(__uint_as_float(word)) : word; };
+  return {round(words.x), round(words.y), round(words.z), round(words.w)};
+}
+
 struct Worker {
   static constexpr bool kLoads = true, kSums = true;
 
   __forceinline__ void wait_for_other_loaders() const { __syncthreads(); }
 
-  __forceinline__ static void request(int stage, const Rows& a, const Rows& b, int first_byte, int row_bytes) {
+  template <class A>
+  __forceinline__ static void request(int stage, const A& a, const Rows& b, int first_k, int depth) {
     constexpr int kRowsAtOnce = kThreads / 8;
     const int byte = threadIdx.x % 8 * 16;
-    const int present = min(max(row_bytes - first_byte - byte, 0), 16);
-    const int column = present > 0 ? first_byte + byte : 0;
+    const int present = min(max(A::elements_from(first_k, depth) * kOperandBytes - byte, 0), 16);
+    const int k = first_k + (present > 0 ? byte / kOperandBytes : 0);
 #pragma unroll
     for (int base = 0; base < kTileM + kTileN; base += kRowsAtOnce) {
-      const int row = base + threadIdx.x / 8;
-      const Rows& rows = base < kTileM ? a : b;
-      const int source = base < kTileM
-                             ? a.first + row
-                             : b.first_of((row - kTileM) / kPartRows) + shuffled_column((row - kTileM) % kPartRows);
+      const int row = base + threadIdx.x / 8, b_row = row - kTileM;
       if (base + kRowsAtOnce > kTileM + kTileN && row >= kTileM + kTileN) continue;
+      const char* from =
+          base < kTileM
+              ? a.address_of(row, k)
+              : b.address_at(b.first_of(b_row / kPartRows) + shuffled_column(b_row % kPartRows), A::k_in_b(k));
+      const bool is_pad = A::kAreWindows && base < kTileM && from == nullptr;
       copy_async<16>(shared_address(shared_memory) + stage * kStageBytes + stage_offset(row, byte),
-                     rows.start + min(source, rows.count - 1) * rows.row_bytes + column, present);
+                     is_pad ? b.start : from, is_pad ? 0 : present);
     }
   }
 
@@ -48,7 +56,7 @@ struct Worker {
       Fragment a[kRowTiles];
 #pragma unroll
       for (int i = 0; i < kRowTiles; ++i) {
-        a[i] = interleave(chunk_at(first_row() + 16 * i), chunk_at(first_row() + 16 * i + 8));
+        a[i] = interleave(rounded(chunk_at(first_row() + 16 * i)), rounded(chunk_at(first_row() + 16 * i + 8)));
       }
 #pragma unroll
       for (int j = 0; j < kParts * kPartTiles; ++j) {
@@ -67,11 +75,10 @@ struct Worker {
 
   __forceinline__ bool takes_tile(int) const { return true; }
 
-  __forceinline__ void multiply(Sums& sums, const Rows& a, const Rows& b, int, int depth) const {
-    const int row_bytes = depth * kOperandBytes;
-    const int blocks = ceil_div(row_bytes, kStageRowBytes);
+  __forceinline__ void multiply(Sums& sums, const auto& a, const Rows& b, int, int depth) const {
+    const int blocks = ceil_div(depth, kBlockDepth);
     const auto request_block = [&](int block) {
-      if (block < blocks) request(block % kStages, a, b, block * kStageRowBytes, row_bytes);
+      if (block < blocks) request(block % kStages, a, b, block * kBlockDepth, depth);
       commit_copies();
     };
     __syncthreads();

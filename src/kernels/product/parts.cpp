@@ -2,7 +2,11 @@
 
 namespace fusible {
 
-Dim depth_of(const Region& region) { return size_of(region.operands[0].view.axes[2]); }
+Dim depth_of(const Region& region) {
+  if (!region.image) return size_of(region.operands[0].view.axes[2]);
+  const int64_t stage = MainLoop{.operand = region.as<anchor::Product>()->operand}.block_depth();
+  return element_count(region.image->windows.sizes) * round_up(region.image->shape.back().value(), stage);
+}
 
 TensorMap map_operand(const Region& region, int side, int box_rows, int group) {
   const View& view = region.operands[side].view;

@@ -4,6 +4,7 @@
 
 #include "kernels/families.h"
 #include "kernels/product/parts.h"
+#include "kernels/product/windows.h"
 #include "kernels/work.h"
 
 namespace fusible {
@@ -44,8 +45,9 @@ class GeneratedProduct final : public Family {
       return "no tile divides its ranges of columns, and has all the columns that depend on each other";
     }
     if (!uses_wgmma_) return std::nullopt;
-    if (std::ranges::any_of(region.operands, may_repeat_rows)) return "the copy engine cannot repeat a row";
-    return wgmma_refusal(target, operand);
+    if (std::ranges::any_of(std::span(region.operands).subspan(region.image ? 1 : 0), may_repeat_rows))
+      return "the copy engine cannot repeat a row";
+    return operand == Operand::kTf32 ? std::nullopt : wgmma_refusal(target, operand);
   }
 
   std::vector<Tactic::Settings> candidates(const Problem& problem) const override {
@@ -118,6 +120,8 @@ class GeneratedProduct final : public Family {
     source.define_size("depth", depth_of(region));
     loop.define(source, target);
     strips.define(source, loop);
+    if (region.image) define_windows(source, *region.image);
+    source.add(region.image ? "using RowsOfA = WindowRows;" : "using RowsOfA = Rows;");
     source.include("product/product.cuh");
     GeneratedKernel kernel{
         .threads = loop.threads(),
@@ -125,8 +129,10 @@ class GeneratedProduct final : public Family {
         .shared_bytes = loop.shared_bytes(target),
         .cluster = loop.cluster(),
         .counted = {region.domain[1], region.domain[2], 4 * depth_of(region), tile_count(region, loop)}};
-    if (uses_wgmma_)
-      kernel.maps = {map_operand(region, 0, loop.a_box()), map_operand(region, 1, loop.b_box(), loop.group)};
+    if (uses_wgmma_) {
+      kernel.maps = {region.image ? map_windows(region, loop.a_box()) : map_operand(region, 0, loop.a_box()),
+                     map_operand(region, 1, loop.b_box(), loop.group)};
+    }
     return source.finish(std::move(kernel));
   }
 
@@ -195,11 +201,11 @@ class GeneratedProduct final : public Family {
     // Loading together pays only where L2 is busy.
     const bool is_large = plain.tile_n >= 128 && blocks >= 4 && tiles > target.multiprocessors / 2;
     if (plain.row_blocks > 1) {
-      if (is_large && plain.tile_m % (8 * plain.row_blocks) == 0) offer("share", 1);
+      if (is_large && !region.image && plain.tile_m % (8 * plain.row_blocks) == 0) offer("share", 1);
       return;
     }
     if (is_large && plain.tile_n % 64 == 0) offer("pair", 1);
-    for (const int splits : {2, 4}) {
+    for (const int splits : {2, 4, 8}) {
       if (plain.tile_n <= 128 && splits * tiles <= target.multiprocessors && blocks >= int64_t{3} * splits)
         offer("split", splits);
     }

@@ -1,5 +1,5 @@
 // A product with any tile program as its epilogue, on either main loop.
-// Needs with_strip, kPrefetchedBytes, batch_count, row_count, column_count and depth.
+// Needs RowsOfA, with_strip, kPrefetchedBytes, batch_count, row_count, column_count and depth.
 
 template <class A>
 __forceinline__ Rows rows_of(const Arguments& a, const TensorMap& map, int batch, Index count, int first) {
@@ -10,6 +10,14 @@ __forceinline__ Rows rows_of(const Arguments& a, const TensorMap& map, int batch
           A::offset(a, 0, 1, 0) * kOperandBytes,
           int(count),
           first};
+}
+
+template <class A = RowsOfA>
+__forceinline__ A activations_at(const Arguments& a, const TensorMaps& maps, int batch, int top) {
+  if constexpr (A::kAreWindows)
+    return {a, &maps.a, top};
+  else
+    return rows_of<Input<0>>(a, maps.a, batch, row_count(a), top);
 }
 
 // The second part of a tile is half of all columns further on.
@@ -42,7 +50,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     const unsigned down = kSharesB ? 2 * ceil_div(row_count(a), 2 * kTileM) : ceil_div(row_count(a), kTileM);
     const unsigned across = ceil_div(column_count(a), kPartRows);
     if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead();
-    if constexpr (kHoldsB && Role::kLoads) role.hold(weights_at(a, maps, 0, blockIdx.x % across * kPartRows));
+    if constexpr (kHoldsB && Role::kLoads)
+      role.template hold<RowsOfA>(weights_at(a, maps, 0, blockIdx.x % across * kPartRows));
     if constexpr (Input<1>::kConstant) wait_for_kernel_ahead();
     const int split_depth = kSplits > 1 ? ceil_div(depth(a), kBlockDepth * kSplits) * kBlockDepth : depth(a);
     const int first_k = blockIdx.x % kSplits * split_depth;
@@ -56,8 +65,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       const unsigned height = min(kBand, down - band);
       const int top = (band + in_band % height) * kTileM, left = in_band / height * kPartRows;
       const auto multiply = [&](Sums& sums) {
-        role.multiply(sums, rows_of<Input<0>>(a, maps.a, batch, row_count(a), top), weights_at(a, maps, batch, left),
-                      first_k, own_depth);
+        role.multiply(sums, activations_at(a, maps, batch, top), weights_at(a, maps, batch, left), first_k, own_depth);
       };
       Sums sums = {};
       if constexpr (!Role::kSums) {

@@ -33,6 +33,7 @@ struct TensorMaps {
 
 // Rows of one operand, both as the copy engine and as plain loads find them. Rows past the end give any values.
 struct Rows {
+  static constexpr bool kAreWindows = false;
   const TensorMap* map;
   int matrix;
   const char* start;  // Of that matrix.
@@ -42,4 +43,12 @@ struct Rows {
   int part_stride = 0, last_part = 0;
 
   __forceinline__ int first_of(int part) const { return first + min(part, last_part) * part_stride; }
+  __forceinline__ const char* address_at(int row, int k) const {
+    return start + min(row, count - 1) * row_bytes + k * kOperandBytes;
+  }
+
+  // As A. `WindowRows` has these too.
+  __forceinline__ const char* address_of(int row, int k) const { return address_at(first + row, k); }
+  __forceinline__ static int k_in_b(int k) { return k; }
+  __forceinline__ static int elements_from(int k, int depth) { return depth - k; }
 };

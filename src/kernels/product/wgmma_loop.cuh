@@ -53,19 +53,24 @@ struct Producer {
       copy<kPartRows, kBSharers, (kGroup > 8)>(to + part * kPartRows * kStageRowBytes, done, b, part, k);
   }
 
+  template <class A>
   __forceinline__ static void hold(const Rows& b) {
     for (int block = 0; block < kHeldBlocks; ++block) {
       held_block_full(block).arrive_and_expect(kHeldBlockBytes);
-      copy_b(held_block(block), held_block_full(block), b, block * kBlockDepth);
+      copy_b(held_block(block), held_block_full(block), b, A::k_in_b(block * kBlockDepth));
     }
   }
 
-  __forceinline__ void multiply(Sums&, const Rows& a, const Rows& b, int first_k, int depth) {
+  template <class A>
+  __forceinline__ void multiply(Sums&, const A& a, const Rows& b, int first_k, int depth) {
 #pragma unroll 1
     for (int k = first_k; k < first_k + depth; k += kBlockDepth) {
       stages.fill(kStageBytes, [&](unsigned to, Barrier done) {
-        copy<kTileM, kASharers>(to, done, a, 0, k);
-        if constexpr (!kHoldsB) copy_b(to + kTileM * kStageRowBytes, done, b, k);
+        if constexpr (A::kAreWindows)
+          a.copy(to, done, k);
+        else
+          copy<kTileM, kASharers>(to, done, a, 0, k);
+        if constexpr (!kHoldsB) copy_b(to + kTileM * kStageRowBytes, done, b, A::k_in_b(k));
       });
     }
   }
@@ -83,7 +88,7 @@ struct Consumer {
     return false;
   }
 
-  __forceinline__ void multiply(Sums& sums, const Rows&, const Rows&, int, int depth) {
+  __forceinline__ void multiply(Sums& sums, const auto&, const Rows&, int, int depth) {
     // A stage's parity would also pass for the other group's use of it.
     if (kTakesTurns && tiles_seen > 1) turn_of(group).wait((tiles_seen - 2) / 2 % 2);
     Stages previous;

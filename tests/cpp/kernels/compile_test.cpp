@@ -25,9 +25,11 @@ const std::vector<ModelSpec> kForEveryTarget = {
     {"lstm2048", LayerSpec{.hidden = 2048, .batch = 512, .steps = 20}},
     {"rows", RowsSpec{4096, 768, DType::kF16}},
     {"attention", AttentionSpec{512, 512, 64, 64, DType::kF16, true, true}},
+    {"attention_long_cache", AttentionSpec{1, 8192, 128, 128}},
     {"heads", HeadsSpec{4096, 24, 128, 1, DType::kBF16}},
     {"fp8", QuantizedSpec{.m = 4096, .n = 512, .k = 512, .inner = 1024, .codes = DType::kE4M3, .dtype = DType::kF32}},
     {"nvfp4", QuantizedSpec{.m = 16, .n = 512, .k = 512, .inner = 2048}},
+    {"windows", WindowsSpec{32, {28, 28}, 128, 256}},
     {"gather", GatherSpec{256, 64}},
 };
 
@@ -44,6 +46,9 @@ const std::vector<ModelSpec> kForTheH100 = {
                             .has_lengths = true,
                             .resets_before = true}},
     {"image", ImageSpec{28, 16, 64}},
+    {"windows_line", WindowsSpec{1, {3000}, 80, 384}},
+    {"windows_volume",
+     WindowsSpec{.batch = 8, .places = {16, 28, 28}, .channels = 64, .filters = 256, .dtype = DType::kF16}},
     {"ordered_long", OrderedSpec{3, 2500}},
     {"ordered_many", OrderedSpec{6000, 7, DType::kI64}},
     {"ordered_half", OrderedSpec{4, 100, DType::kF16}},
@@ -65,7 +70,6 @@ const std::vector<ModelSpec> kForTheH100 = {
     {"int4", QuantizedSpec{.m = 60, .n = 4001, .k = 1024, .codes = DType::kI4, .dtype = DType::kF16}},
     {"attention_tf32", AttentionSpec{70, 45, 40, 24, DType::kF32}},
     {"attention_128", AttentionSpec{4096, 4096, 128, 128, DType::kBF16}},
-    {"attention_long_cache", AttentionSpec{1, 8192, 128, 128}},
     {"attention_wide", AttentionSpec{300, 300, 256, 256, DType::kBF16}},
     {"odd_product", ProductSpec{.batch = 3, .m = 1000, .n = 1001, .k = 70, .dtype = DType::kBF16}},
 };

@@ -173,6 +173,25 @@ void ModelTest::add(const ImageSpec& spec) {
   output(add_max_pool(*b_, y, {{2, 2}, sliding}));
 }
 
+void ModelTest::add(const WindowsSpec& spec) {
+  const std::size_t axes = spec.places.size();
+  Shape shape = spec.places;
+  shape.insert(shape.begin(), spec.batch);
+  shape.push_back(spec.channels);
+  Dims declared = to_dims(shape);
+  declared[0] = Dim::symbol(0);
+  declared[1] = Dim::symbol(1);
+  const Value x = b_->move_axis(input(random(spec.dtype, shape), declared), std::ssize(shape) - 1, 1);
+  Shape filters(axes + 2, spec.taps);
+  filters[0] = spec.filters;
+  filters[1] = spec.channels;
+  const Sliding sliding{Shape(axes, spec.stride), Shape(axes, spec.dilation), Dims(axes, spec.pad),
+                        Dims(axes, spec.pad - spec.lopsided)};
+  const Value y = add_convolution(
+      *b_, x, {constant(random(spec.dtype, filters, 0.1)), constant(random(spec.dtype, {spec.filters})), sliding, 1});
+  output(b_->move_axis(y, 1, std::ssize(shape) - 1));
+}
+
 void ModelTest::add(const OrderedSpec& spec) {
   std::vector<Scalar> values;
   std::vector<Scalar> positions;

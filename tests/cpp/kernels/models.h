@@ -71,6 +71,14 @@ struct ImageSpec {
   DType dtype = DType::kF32;
 };
 
+/// A convolution of an image whose channels come last. The pads differ by `lopsided` between the two ends of an axis.
+struct WindowsSpec {
+  int64_t batch = 0;
+  Shape places;
+  int64_t channels = 0, filters = 0, taps = 3, stride = 1, dilation = 1, pad = 1, lopsided = 0;
+  DType dtype = DType::kF32;
+};
+
 /// A running sum, the first third in sorted order, and a scatter that adds, with repeated positions.
 struct OrderedSpec {
   int64_t rows = 0, columns = 0;
@@ -85,7 +93,7 @@ struct OpcodesSpec {
 struct ModelSpec {
   std::string name;
   std::variant<LayerSpec, ProductSpec, HeadsSpec, QuantizedSpec, GatherSpec, RowsSpec, AttentionSpec, ImageSpec,
-               OrderedSpec, OpcodesSpec>
+               WindowsSpec, OrderedSpec, OpcodesSpec>
       shape;
   Precision precision = Precision::kAuto;
 
@@ -110,6 +118,7 @@ class ModelTest : public cpu::GraphTest {
   void add(const RowsSpec& spec);
   void add(const AttentionSpec& spec);
   void add(const ImageSpec& spec);
+  void add(const WindowsSpec& spec);
   void add(const OrderedSpec& spec);
   void add(const OpcodesSpec& spec);
 };

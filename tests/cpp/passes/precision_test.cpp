@@ -26,9 +26,27 @@ FusedModel prepared(const std::string& body, Precision precision = Precision::kA
                   precision);
 }
 
-TEST(Precision, ScalesEachRowOfARawInput) {
-  EXPECT_THAT(outline(prepared("%y = matmul(%x, %w) result=f32")),
-              ElementsAre("pack in0 -> t:f16 t", "pack w -> d:f16 d", "product t:f16 d:f16 t d -> out0"));
+FusedModel prepared_product(int64_t depth, int64_t columns) {
+  Graph graph;
+  Builder b(graph);
+  graph.inputs = {{"x", b.add(ops::Input{{DType::kF32, {5, depth}}})}};
+  const Value weights = b.add(ops::Constant{"w", Tensor::allocate(DType::kF32, {depth, columns})});
+  graph.outputs = {{"y", b.matmul(graph.inputs[0].value, weights, DType::kF32)}};
+  return prepared(graph, Precision::kAuto);
+}
+
+TEST(Precision, ScalesEachRowOfARawInputThatIsLargeOrUnaligned) {
+  for (const FusedModel& model : {prepared_product(600, 600), prepared_product(7, 8)}) {
+    EXPECT_THAT(outline(model),
+                ElementsAre("pack in0 -> t:f16 t", "pack w -> d:f16 d", "product t:f16 d:f16 t d -> out0"));
+  }
+}
+
+TEST(Precision, ReadsARawInputInTf32WhereTheProductIsNarrowOrShallow) {
+  for (const FusedModel& model : {prepared_product(600, 8), prepared_product(8, 600)}) {
+    EXPECT_THAT(outline(model), ElementsAre("pack w -> d", "product in0 d -> out0"));
+    EXPECT_EQ(model.regions.back().as<anchor::Product>()->operand, Operand::kTf32);
+  }
 }
 
 TEST(Precision, StoresABoundedValueAsTheProductReadsIt) {

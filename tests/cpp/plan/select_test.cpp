@@ -37,8 +37,8 @@ TEST_F(SelectTest, ALayerIsThreeLaunchesOnEveryGpuAtAnyLength) {
 }
 
 TEST_F(SelectTest, ALargeOutputHoldsATemporaryUntilItIsWritten) {
-  build({"", LayerSpec{.features = 256, .hidden = 256, .batch = 1, .steps = 1}});
-  constexpr int64_t kStepInputBytes = 4 * 4 * 256, kPackedBytes = 2 * 256;
+  build({"", LayerSpec{.features = 264, .hidden = 264, .batch = 1, .steps = 1}});
+  constexpr int64_t kStepInputBytes = 4 * 4 * 264, kPackedBytes = 2 * 264;
   EXPECT_LT(plan_for("h100", {256, 1000}).workspace_bytes, 256'000 * (kStepInputBytes + kPackedBytes / 2));
   EXPECT_GT(plan_for("h100", {16, 100}).workspace_bytes, 1600 * (kStepInputBytes + kPackedBytes));
 }
@@ -50,7 +50,7 @@ TEST_F(SelectTest, ANarrowMlpWithItsNormIsOneStepOnHopperAndTwoElsewhere) {
 }
 
 TEST_F(SelectTest, ThePlanSaysWhyAFamilyWasRefused) {
-  build({"", LayerSpec{.hidden = 512, .batch = 1, .steps = 1}});
+  build({"", LayerSpec{.features = 21, .hidden = 512, .batch = 1, .steps = 1}});
   const PlanReport plan = plan_for("rtx4090", {4, 100});
   EXPECT_THAT(plan.steps[1].notes, Contains(HasSubstr("wgmma needs sm_90")));
   EXPECT_THAT(plan.steps[2].notes, Contains(HasSubstr("the target has no clusters")));

@@ -40,7 +40,7 @@ def test_one_model_under_other_names_has_the_same_steps(narrow, tmp_path):
 
 def test_two_precisions_or_targets_of_one_model(command, narrow):
     text = command("compare", narrow, *PREDICTED, "--precision", "auto,strict").stdout
-    assert_names(text, ["narrow.onnx in precision strict takes", "fp32 against fp16", "about the same work"])
+    assert_names(text, ["narrow.onnx in precision strict takes", "fp32 against tf32", "about the same work"])
     text = command("compare", narrow, "--shape", "x=8192x512", "--target", "h100,l4").stdout
     assert_names(text, ["narrow.onnx for l4 takes", "estimated against", "the l4 multiplies at"])
     in_python = fusible.compare(narrow, target="h100", second_options={"target": "l4"}, shapes={"x": (8192, 512)})
