@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind 2.12 CONFIG REQUIRED)
 
 nanobind_add_module(fusible_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusible
-                    src/buffer.cpp src/definition.cpp src/direct.cpp src/dlpack.cpp src/module.cpp src/reports.cpp)
+                    src/buffer.cpp src/definition.cpp src/direct.cpp src/dlpack.cpp src/module.cpp src/numpy.cpp
+                    src/reports.cpp)
 target_link_libraries(fusible_python PRIVATE fusible fusible_base)
 set_target_properties(fusible_python PROPERTIES
   OUTPUT_NAME _core

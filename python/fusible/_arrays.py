@@ -48,7 +48,8 @@ def borrow(name: str, value: Any) -> Buffer:
 
 
 def to_numpy(buffer: Buffer) -> NDArray[Any]:
-    return buffer.to_bytes().view(buffer.dtype).reshape(buffer.shape)
+    plain = buffer.to_plain_array()
+    return buffer.to_bytes().view(buffer.dtype).reshape(buffer.shape) if plain is None else plain
 
 
 def copy_to_host(values: Mapping[str, Any]) -> dict[str, Buffer]:
@@ -75,7 +76,8 @@ def _importer_of(value: Any) -> Callable[[object], Any] | None:
 
 def run_in_torch_stream(engine: _core.Engine, inputs: Mapping[str, Any]) -> tuple[Any, ...] | None:
     """Where PyTorch holds an input on the engine's GPU, it moves and packs the others, so that nothing has to wait."""
-    if not any(_is_torch(value) and value.is_cuda and str(value.device) == engine.device for value in inputs.values()):
+    device = engine.device
+    if device == "cpu" or not any(_is_torch(value) and str(value.device) == device for value in inputs.values()):
         return None
     torch = sys.modules["torch"]
     tensors = []
@@ -93,6 +95,8 @@ def borrow_all(inputs: Mapping[str, Any]) -> tuple[dict[str, Buffer], bool, Call
 
     The outputs are of the kind of the first input on a GPU, else of the first that is not NumPy's, else NumPy's.
     """
+    if plain := _core.borrow_plain_arrays(dict(inputs)):
+        return plain, False, to_numpy
     buffers = {name: borrow(name, value) for name, value in inputs.items()}
     on_gpu = [inputs[name] for name, buffer in buffers.items() if buffer.device != "cpu"]
     tensors = on_gpu or [value for value in inputs.values() if _is_framework_tensor(value)]
@@ -104,4 +108,4 @@ def borrow_all(inputs: Mapping[str, Any]) -> tuple[dict[str, Buffer], bool, Call
 
 def run_and_wait(engine: _core.Engine, inputs: Mapping[str, Any]) -> tuple[Any, ...]:
     buffers, keep_on_device, to_array = borrow_all(inputs)
-    return tuple(to_array(output) for output in engine.run_and_wait(buffers, keep_on_device))
+    return tuple(map(to_array, engine.run_and_wait(buffers, keep_on_device)))

@@ -16,6 +16,7 @@
 #include "definition.h"
 #include "direct.h"
 #include "fusible/fusible.h"
+#include "numpy.h"
 #include "reports.h"
 
 namespace fusible::python {
@@ -140,10 +141,12 @@ void bind_error(nb::module_& module) {
 }
 
 void bind_buffer(nb::module_& module) {
+  module.def("borrow_plain_arrays", borrow_plain_arrays);
   nb::class_<Tensor>(module, "Buffer")
       .def_static("from_bytes", borrow_bytes)
       .def_static("from_dlpack", borrow_dlpack)
       .def("to_bytes", share_bytes)
+      .def("to_plain_array", share_plain_array)
       .def("to_dlpack", share_dlpack)
       .def_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& self) { return name_of(self.dtype); })
