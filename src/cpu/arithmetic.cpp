@@ -122,6 +122,12 @@ Loop find_float32_kernel(Opcode opcode) {
     case kErf: return kernels().erf;
     case kSin: return kernels().sin;
     case kCos: return kernels().cos;
+    case kLog: return kernels().log;
+    case kExpm1: return kernels().expm1;
+    case kSoftplus: return kernels().softplus;
+    case kFloor: return kernels().floor;
+    case kCeil: return kernels().ceil;
+    case kRound: return kernels().round;
     case kTanh: return kernels().tanh;
     case kSigmoid: return kernels().sigmoid;
     default: return nullptr;
@@ -167,6 +173,9 @@ Loop find_loop(Opcode opcode, DType dtype) {
 Loop find_conversion(DType from, DType to) {
   if (from == DType::kF16 && to == DType::kF32) return kernels().f16_to_f32;
   if (from == DType::kF32 && to == DType::kF16) return kernels().f32_to_f16;
+  if (from == DType::kF32 && to == DType::kI8) return kernels().f32_to_i8;
+  if (from == DType::kF32 && to == DType::kU8) return kernels().f32_to_u8;
+  if (from == DType::kF32 && to == DType::kI32) return kernels().f32_to_i32;
   return visit_element_type(from, [&]<class From>(From) {
     if (to == DType::kBool) return conversion_loop<From, bool>();
     return visit_element_type(to, []<class To>(To) { return conversion_loop<From, To>(); });

@@ -18,7 +18,7 @@ Epilogue::Epilogue(const Region& region, const TileCode& code, const Sizes& size
   for (const Access& access : region.loads) loads_.push_back({Line(access.view.axes, sizes), access.is_constant});
   for (const Access& access : region.stores) stores_.emplace_back(access.view.axes, sizes);
   for (const auto& [input, value] : code.inputs) {
-    if (input < first_load_) continue;
+    if (!is_load(input)) continue;
     Load& load = loads_[input - first_load_];
     load.period = period_of(load.line);
     const bool is_read_again = load.is_constant || load.period < load.line.size();

@@ -15,14 +15,15 @@ class Epilogue {
   /// Call it in each run, before `run`.
   void prepare(const Memory& memory);
 
-  /// Finishes at most a tile. `anchor(Pointer room)` fetches the anchor's elements as in `Interpreter::run`.
+  /// Finishes at most a tile. `anchor(Pointer room)` fetches the one input that is not a load, as in
+  /// `Interpreter::run`.
   template <class Anchor>
   void run(Interpreter& interpreter, const Memory& memory, int64_t first, int64_t count, Anchor&& anchor) const {
     for (std::size_t i = 0; i < stores_.size(); ++i) {
       interpreter.aim(i, find_dense(memory.store(i), stores_[i], first, count, interpreter.output(i).dtype));
     }
     interpreter.run(count, [&](int input, Pointer room) -> void* {
-      return input < first_load_ ? anchor(room) : load(input - first_load_, memory, first, count, room);
+      return is_load(input) ? load(input - first_load_, memory, first, count, room) : anchor(room);
     });
     for (std::size_t i = 0; i < stores_.size(); ++i) {
       write(memory.store(i), stores_[i], first, count, interpreter.output(i));
@@ -41,6 +42,7 @@ class Epilogue {
     bool is_table_current = false;
   };
 
+  bool is_load(int input) const { return input >= first_load_ && input - first_load_ < std::ssize(loads_); }
   void* load(int index, const Memory& memory, int64_t first, int64_t count, Pointer room) const;
 
   int first_load_;

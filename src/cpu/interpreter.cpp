@@ -36,8 +36,10 @@ class Lowering {
       return code_.registers++;
     }
     if (instruction.opcode == Opcode::kConstant) {
-      code_.constants.push_back({Tensor::allocate(held, {}), code_.registers});
-      write_element(code_.constants.back().element, 0, instruction.literal);
+      const Tensor tile = Tensor::allocate(held, {kTile});
+      write_element(tile, 0, instruction.literal);
+      read({tile.data, held}, Line(std::array{Line::Run{kTile, 0}}), 1, kTile - 1, Pointer{tile.data, held} + 1);
+      code_.constants.push_back({tile, code_.registers});
       return code_.registers++;
     }
     const TileCode::Value last = values_[instruction.operands.back()];
@@ -80,11 +82,12 @@ class Lowering {
 TileCode lower(const Program& program) { return Lowering(program).lower(); }
 
 Interpreter::Interpreter(const TileCode& code)
-    : code_(code), memory_(allocate_host(code.registers * kRegisterPitch)), tiles_(code.registers) {
-  for (int reg = 0; reg < code.registers; ++reg) tiles_[reg] = room(reg);
-  for (const auto& [element, reg] : code.constants) {
-    read({element.data, element.dtype}, Line(std::array{Line::Run{kTile, 0}}), 0, kTile, {room(reg), element.dtype});
-  }
+    : code_(code),
+      memory_(allocate_host(code.registers * (kRegisterPitch + 2 * sizeof(void*)))),
+      tiles_(static_cast<void**>(room(code.registers))),
+      rooms_(tiles_ + code.registers) {
+  for (int reg = 0; reg < code.registers; ++reg) tiles_[reg] = rooms_[reg] = room(reg);
+  for (const auto& [tile, reg] : code.constants) tiles_[reg] = tile.data;
 }
 
 void Interpreter::compute(int64_t count) const {

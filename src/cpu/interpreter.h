@@ -22,7 +22,8 @@ struct TileCode {
     Value value;
   };
   struct Constant {
-    Tensor element;
+    /// All interpreters share it.
+    Tensor tile;
     int reg;
   };
   struct Operation {
@@ -54,15 +55,15 @@ class Interpreter {
   template <class Fetch>
   void run(int64_t count, Fetch&& fetch) {
     for (const auto& [index, value] : code_.inputs)
-      tiles_[value.reg] = fetch(index, Pointer{room(value.reg), value.dtype});
+      tiles_[value.reg] = fetch(index, Pointer{rooms_[value.reg], value.dtype});
     compute(count);
   }
 
   /// Asks for an output to be computed at `address`, or in the interpreter's own memory if that is null. It saves a
-  /// copy, but `output` has the last word: an input or a constant stays where it is.
+  /// copy, but `output` has the last word: a constant, and an input that is fetched elsewhere, stay where they are.
   void aim(std::size_t output, void* address) {
     const TileCode::Value& value = code_.outputs[output];
-    if (value.is_computed) tiles_[value.reg] = address != nullptr ? address : room(value.reg);
+    (value.is_computed ? tiles_ : rooms_)[value.reg] = address != nullptr ? address : room(value.reg);
   }
 
   /// Valid until the next run.
@@ -76,8 +77,10 @@ class Interpreter {
   void compute(int64_t count) const;
 
   const TileCode& code_;
+  /// The registers, and then the two lists below.
   std::shared_ptr<void> memory_;
-  std::vector<void*> tiles_;
+  /// Where the elements of each register are, and where an input is offered room.
+  void **tiles_, **rooms_;
 };
 
 }  // namespace fusible::cpu

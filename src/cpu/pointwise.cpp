@@ -1,6 +1,7 @@
 // Regions whose anchor makes each element on its own: None, Integers, Gather and Pad.
 #include "cpu/epilogue.h"
 #include "cpu/gather.h"
+#include "cpu/taps.h"
 #include "cpu/threads.h"
 
 namespace fusible::cpu {
@@ -12,8 +13,9 @@ constexpr int64_t kTaskElements = 16 * kTile;
 using IntegerTile = std::array<int64_t, kTile>;
 
 struct Prepared {
-  explicit Prepared(Region source) : region(std::move(source)), code(lower(region.program)) {}
+  explicit Prepared(Region source) : region(std::move(source)), taps(take_taps(region)), code(lower(region.program)) {}
   Region region;
+  std::optional<Taps> taps;
   TileCode code;
 };
 
@@ -22,12 +24,16 @@ class PointwiseLaunch : public HostLaunch {
   PointwiseLaunch(std::shared_ptr<const Prepared> prepared, const Sizes& sizes)
       : prepared_(std::move(prepared)),
         epilogue_(prepared_->region, prepared_->code, sizes),
-        elements_(element_count(evaluate(prepared_->region.domain, sizes))) {}
+        elements_(element_count(evaluate(prepared_->region.domain, sizes))) {
+    if (prepared_->taps) taps_.emplace(prepared_->region, *prepared_->taps, sizes);
+  }
 
   Outcome run(const Addresses& addresses) final {
     const Memory memory(prepared_->region, addresses);
-    const int threads = threads_for(static_cast<double>(elements_) * prepared_->code.cycles());
+    const int threads =
+        threads_for(static_cast<double>(elements_) * (prepared_->code.cycles() + cycles_of(prepared_->taps)));
     epilogue_.prepare(memory);
+    if (taps_) taps_->prepare(memory);
     outcome_ = Outcome::kDone;
     share_tasks(ceil_div(elements_, kTaskElements), threads, [&](Tasks& tasks) {
       Interpreter interpreter(prepared_->code);
@@ -49,12 +55,15 @@ class PointwiseLaunch : public HostLaunch {
   void report_clamping() { outcome_ = Outcome::kClampedAnIndex; }
 
  private:
-  // The anchor's, for at most a tile.
-  virtual void make_elements(const Memory& /*memory*/, int64_t /*first*/, int64_t /*count*/, Pointer /*to*/) {}
+  // The anchor's, or else the sums of taps, for at most a tile.
+  virtual void make_elements(const Memory& /*memory*/, int64_t first, int64_t count, Pointer to) {
+    taps_.value().read(first, count, static_cast<float*>(to.address));
+  }
 
   std::shared_ptr<const Prepared> prepared_;
   Epilogue epilogue_;
   int64_t elements_;
+  std::optional<TapReader> taps_;
   std::atomic<Outcome> outcome_ = Outcome::kDone;
 };
 

@@ -7,6 +7,7 @@
 #include "base/elements.h"
 #include "cpu/gather.h"
 #include "cpu/interpreter.h"
+#include "cpu/taps.h"
 #include "cpu/threads.h"
 #include "ir/phases.h"
 
@@ -76,7 +77,7 @@ struct Pass {
 bool is_stored_once(const Access& store) { return single_stride(store.view.axes[1]) == 0; }
 
 struct Prepared {
-  explicit Prepared(Region source) : region(std::move(source)) {
+  explicit Prepared(Region source) : region(std::move(source)), taps(take_taps(region)) {
     const std::vector<Instruction>& code = region.program.instructions();
     std::vector<bool> inputs(region.first_load_input());
     for (const Access& load : region.loads) inputs.push_back(single_stride(load.view.axes[1]) == 0);
@@ -114,9 +115,10 @@ struct Prepared {
   }
 
   Region region;
+  std::optional<Taps> taps;
   std::vector<bool> is_row_value, is_reduction;
   std::vector<Pass> passes;
-  double cycles = 0;
+  double cycles = cycles_of(taps);
 };
 
 // Where an access's elements lie, the first of each row, and those of one row.
@@ -186,7 +188,8 @@ class RowsLaunch final : public HostLaunch {
     for (const Access& load : region().loads) loads_.emplace_back(load, sizes);
     for (const Access& store : region().stores) stores_.emplace_back(store, sizes);
     if (region().as<anchor::Gather>() != nullptr) gather_.emplace(region(), sizes);
-    if (!gather_ && rows_ > 0 && columns_ > 0) neighbours_ = count_neighbours();
+    if (prepared_->taps) taps_.emplace(region(), *prepared_->taps, sizes);
+    if (!gather_ && !taps_ && rows_ > 0 && columns_ > 0) neighbours_ = count_neighbours();
   }
 
   Outcome run(const Addresses& addresses) override {
@@ -198,6 +201,7 @@ class RowsLaunch final : public HostLaunch {
                                    : std::clamp<int64_t>(kBlockElements / std::max<int64_t>(columns_, 1), 1, kTile);
     const int64_t blocks = ceil_div(group, block_rows);
     const int threads = threads_for(static_cast<double>(rows_ * columns_) * prepared_->cycles);
+    if (taps_) taps_->prepare(memory);
     outcome_ = Outcome::kDone;
     share_tasks(rows_ / group * blocks, threads, [&](Tasks& tasks) {
       Worker worker(*this, memory, block_rows);
@@ -217,16 +221,21 @@ class RowsLaunch final : public HostLaunch {
           memory_(memory),
           prepared_(*launch.prepared_),
           code_(launch.region().program.instructions()) {
+      interpreters_.reserve(prepared_.passes.size());
+      totals_.reserve(code_.size());
       for (const Pass& pass : prepared_.passes)
         interpreters_.push_back({Interpreter(pass.per_row), Interpreter(pass.per_element)});
       for (std::size_t i = 0; i < code_.size(); ++i) {
         totals_.push_back(prepared_.is_reduction[i] ? Tensor::allocate(code_[i].dtype, {block_rows}) : Tensor{});
       }
       row_values_.resize(code_.size());
+      if (launch.taps_) tap_sums_ = Tensor::allocate(DType::kF32, {block_rows, launch.columns_});
     }
 
     void run(int64_t first_row, int64_t rows) {
       first_row_ = first_row;
+      if (launch_.taps_)
+        launch_.taps_->read(first_row * launch_.columns_, rows * launch_.columns_, tap_sums_.as<float>());
       if (is_across() && std::exchange(rows_across_, rows) != rows) lay_out_across();
       for (std::size_t number = 0; const Pass& pass : prepared_.passes) {
         auto& [per_row, per_element] = interpreters_[number++];
@@ -260,6 +269,7 @@ class RowsLaunch final : public HostLaunch {
         if (prepared_.is_row_value[value]) {
           read(row_values_[value], is_across() ? repeated_across_ : launch_.repeated_, first, count, room);
         } else if (const int load = code_[value].input_index() - launch_.region().first_load_input(); load >= 0) {
+          if (load == std::ssize(launch_.loads_)) return static_cast<void*>(tap_sums_.as<float>() + first);
           if (is_across()) {
             const Pointer start = memory_.load(load) + launch_.loads_[load].rows.offset_of(first_row_);
             return read_or_borrow(start, loads_across_[load], first, count, room);
@@ -344,6 +354,7 @@ class RowsLaunch final : public HostLaunch {
     // By instruction, each with an element for each row of the block.
     std::vector<Tensor> totals_;
     std::vector<Pointer> row_values_;
+    Tensor tap_sums_;
     int64_t first_row_ = 0, rows_across_ = 0;
     std::vector<Line> loads_across_, stores_across_;
     Line repeated_across_;
@@ -374,6 +385,7 @@ class RowsLaunch final : public HostLaunch {
   Line repeated_{std::array{Line::Run{rows_, 1}, Line::Run{columns_, 0}}};
   std::vector<Lines> loads_, stores_;
   std::optional<GatherReader> gather_;
+  std::optional<TapReader> taps_;
   std::atomic<Outcome> outcome_ = Outcome::kDone;
 };
 

@@ -177,3 +177,14 @@ def test_bad_geometry_is_refused(tmp_path, node, message):
         fusible.compile(
             save(make_model(node, {"x": normal(1, 4, 9)}, constants={"w": normal(4, 4, 3)}), tmp_path), device="cpu"
         )
+
+
+@pytest.mark.parametrize("channels", [8, 37, 112, 600])
+def test_depthwise_taps_before_a_residual_and_a_norm(judge, channels):
+    """Tiles end inside rows of channels, and the residual reads what the middle tap does."""
+    nodes = f"""c = Conv<group = {channels}, pads = [1, 2, 1, 2]>(x, w, b)  s = Add(c, x)
+                t = Transpose<perm = [0, 2, 3, 1]>(s)  y = LayerNormalization(t, b)
+                d = Conv<group = {channels}, strides = [2, 2]>(x, v)  z = Relu(d)"""
+    constants = {"w": normal(channels, 1, 3, 5), "b": normal(channels)}
+    calls = [{"x": normal(2, channels, 7, width), "v": normal(channels, 1, 2, 2, seed=width)} for width in (9, 2)]
+    judge(nodes, *calls, calls[0] | {"v": calls[1]["v"]}, constants=constants, axes={"x": [2, channels, 7, "width"]})

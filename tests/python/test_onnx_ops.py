@@ -299,3 +299,32 @@ def test_bernoulli_draws_with_each_probability(tmp_path, device):
     with pytest.warns(match="the same in every call"):
         engine = fusible.compile(save(make_model("y = Bernoulli(p)", inputs), tmp_path), device=device)
     np.testing.assert_allclose(engine.run(inputs)["y"].mean(1), [0, 0.2, 1], rtol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("op", "right"),
+    {
+        "Log": np.log,
+        "Expm1": np.expm1,
+        "Softplus": lambda x: np.logaddexp(x, 0),
+        "Floor": np.floor,
+        "Ceil": np.ceil,
+        "Round": np.rint,
+    }.items(),
+)
+def test_functions_over_the_whole_range_of_floats(tmp_path, device, op, right):
+    x = np.concatenate(
+        [np.arange(0, 1 << 32, 1 << 15).astype(np.uint32).view(np.float32), np.float32([0.5, 1.5, -2.5])]
+    )
+    path = save(make_model(f"y = {op}(x)", {"x": x}, opset=29), tmp_path)
+    got = fusible.compile(path, device=device, precision="strict").run({"x": x})["y"]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, right(x.astype(np.float64)).astype(np.float32), rtol=1e-6, atol=2e-38)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_casts_to_integers_saturate(tmp_path, device, dtype):
+    x = np.tile(np.float32([np.nan, np.inf, -np.inf, 2**31, -(2**31), 2**31 - 128, 255.9, 256, 127.5, -128.9, -0.9]), 9)
+    path = save(make_model("y = CastLike(x, like)", {"x": x}, constants={"like": dtype(0)}), tmp_path)
+    right = np.clip(np.nan_to_num(x.astype(np.float64)), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    np.testing.assert_array_equal(fusible.compile(path, device=device).run({"x": x})["y"], right)

@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <cstring>
+#include <limits>
 #include <numbers>
 #include <utility>
 
@@ -162,6 +163,35 @@ void multiply(const Multiplication& m) {
   multiply_many_rows(m);
 }
 
+// Fewer lanes than all are for one vector only.
+template <int kVectors>
+[[gnu::always_inline]] inline void sum_taps_at(const TapSum& t, int64_t row, int64_t column, int64_t lanes) {
+  const auto load = [&](const float* from) { return lanes == kLanes ? ploadu<Vector>(from) : load_first(from, lanes); };
+  Vector sums[kVectors] = {};
+  for (int64_t tap = 0; tap < t.taps; ++tap) {
+    const float* values = t.values[tap] + (t.offset + row * t.pitch + column);
+    const float* weights = t.weights + tap * t.weights_pitch + column;
+    for (int i = 0; i < kVectors; ++i) sums[i] = pmadd(load(values + i * kLanes), load(weights + i * kLanes), sums[i]);
+  }
+  float* const to = t.sums + row * t.columns + column;
+  for (int i = 0; i < kVectors; ++i)
+    lanes == kLanes ? pstoreu(to + i * kLanes, sums[i]) : store_first(to, sums[i], lanes);
+}
+
+// A few columns at a time, whose weights then stay in the first-level cache while the rows pass.
+void sum_taps(const TapSum& t) {
+  int64_t column = 0;
+  for (; column + 4 * kLanes <= t.columns; column += 4 * kLanes) {
+    for (int64_t row = 0; row < t.rows; ++row) sum_taps_at<4>(t, row, column, kLanes);
+  }
+  for (; column + 2 * kLanes <= t.columns; column += 2 * kLanes) {
+    for (int64_t row = 0; row < t.rows; ++row) sum_taps_at<2>(t, row, column, kLanes);
+  }
+  for (; column < t.columns; column += kLanes) {
+    for (int64_t row = 0; row < t.rows; ++row) sum_taps_at<1>(t, row, column, std::min(kLanes, t.columns - column));
+  }
+}
+
 // Highest power first.
 template <std::size_t kCount>
 Vector polynomial(Vector x, const float (&terms)[kCount]) {
@@ -180,11 +210,14 @@ V power_of_two(V rounded) {
   return preinterpret<V>(plogical_shift_left<23>(preinterpret<typename unpacket_traits<V>::integer_packet>(rounded)));
 }
 
+// (exp(x) - 1) / x, for |x| up to log(2) / 2.
+constexpr float kExpTerms[] = {
+    1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F, 4.1665795894e-2F, 1.6666665459e-1F, 5.0000001201e-1F, 1.0F};
+
 // exp(x) / 2^power, by the method of Cephes' expf.
 Vector reduced_exp(Vector x, Vector power) {
   const Vector r = pmadd(power, splat(2.12194440e-4F), pmadd(power, splat(-0.693359375F), x));
-  return polynomial(r, {1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F, 4.1665795894e-2F, 1.6666665459e-1F,
-                        5.0000001201e-1F, 1.0F, 1.0F});
+  return pmadd(polynomial(r, kExpTerms), r, splat(1));
 }
 
 // Eigen's exp never reaches 0.
@@ -210,7 +243,7 @@ Vector sigmoid_of_negative(Vector x) {
 
 Vector sigmoid(Vector x) {
   const Vector lower = sigmoid_of_negative(por(x, splat(-0.0F)));
-  return pselect(pcmp_lt(x, splat(0)), lower, psub(splat(1), lower));
+  return x < splat(0) ? lower : psub(splat(1), lower);
 }
 
 Vector tanh(Vector x) {
@@ -221,7 +254,7 @@ Vector tanh(Vector x) {
       square, {-5.70498872745e-3F, 2.06390887954e-2F, -5.37397155531e-2F, 1.33314422036e-1F, -3.33332819422e-1F});
   const Vector small = pmadd(pmul(series, square), size, size);
   const Vector large = pmadd(splat(-2), sigmoid_of_negative(pmul(splat(-2), size)), splat(1));
-  return por(pselect(pcmp_lt(size, splat(0.625F)), small, large), pxor(x, size));
+  return por(size < splat(0.625F) ? small : large, pxor(x, size));
 }
 
 // Eigen's erf never reaches 1, so GELU would not vanish far below 0. These are the polynomials of Cephes' erff for
@@ -236,18 +269,44 @@ Vector erf(Vector x) {
   const Vector t = pdiv(splat(1), pmadd(size, splat(0.3275911F), splat(1)));
   const Vector tail = polynomial(t, {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F, 0.0F});
   const Vector large = psub(splat(1), pmul(tail, normal_exp(pnegate(square))));
-  return por(pselect(pcmp_lt(size, splat(1)), small, large), pxor(x, size));
+  return por(size < splat(1) ? small : large, pxor(x, size));
 }
 
+// Eigen's log takes a subnormal number for the least normal one.
+Vector log(Vector x) {
+  const Vector is_tiny = pcmp_lt(x, splat(0x1p-100F));
+  const Vector scaled = plog(pselect(is_tiny, pmul(x, splat(0x1p32F)), x));
+  return psub(scaled, pand(is_tiny, splat(32 * std::numbers::ln2_v<float>)));
+}
+
+Vector expm1(Vector x) {
+  const Vector small = pmul(x, polynomial(x, kExpTerms));
+  return pselect(pcmp_lt(pabs(x), splat(0.34F)), small, psub(exp(x), splat(1)));
+}
+
+// The quotient makes up for what 1 + power has rounded away.
+Vector softplus(Vector x) {
+  const Vector power = exp(pnegate(pabs(x)));
+  const Vector kept = psub(padd(splat(1), power), splat(1));
+  const Vector tail = pmul(plog(padd(splat(1), power)), pdiv(power, kept));
+  return padd(pmax(x, splat(0)), pselect(pcmp_eq(kept, splat(0)), power, tail));
+}
+
+Vector floor(Vector x) { return pfloor(x); }
+Vector ceil(Vector x) { return pceil(x); }
+Vector round(Vector x) { return print(x); }
 Vector sin(Vector x) { return psin(x); }
 Vector cos(Vector x) { return pcos(x); }
+
+// The compiler's own comparisons stay in mask registers, where Eigen's do not.
+auto is_nan(Vector x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 Vector add(Vector a, Vector b) { return padd(a, b); }
 Vector subtract(Vector a, Vector b) { return psub(a, b); }
 Vector times(Vector a, Vector b) { return pmul(a, b); }
 Vector divide(Vector a, Vector b) { return pdiv(a, b); }
-Vector minimum(Vector a, Vector b) { return pmin<Eigen::PropagateNaN>(a, b); }
-Vector maximum(Vector a, Vector b) { return pmax<Eigen::PropagateNaN>(a, b); }
+Vector minimum(Vector a, Vector b) { return (b < a) | is_nan(b) ? b : a; }
+Vector maximum(Vector a, Vector b) { return (b > a) | is_nan(b) ? b : a; }
 
 // From the nearer end, so that a state that a gate near 1 keeps does not drift.
 Vector lerp(Vector a, Vector b, Vector t) {
@@ -313,8 +372,33 @@ void deinterleave(const float* from, int64_t ways, int64_t count, float* to, int
 
 template <class From, class To>
 void convert(const void* const* operands, void* result, int64_t count) {
-  Eigen::ArrayX<To>::Map(static_cast<To*>(result), count) =
-      Eigen::ArrayX<From>::Map(static_cast<const From*>(operands[0]), count).template cast<To>();
+  const auto* from = static_cast<const From*>(operands[0]);
+  auto* to = static_cast<To*>(result);
+  int64_t i = 0;
+#ifdef __F16C__  // Eigen's cast of an array converts one element at a time.
+  for (; i + 8 <= count; i += 8) {
+    if constexpr (std::is_same_v<To, float>) {
+      pstoreu(to + i, half2float(ploadu<Packet8h>(from + i)));
+    } else {
+      pstoreu(to + i, float2half(ploadu<Packet8f>(from + i)));
+    }
+  }
+#endif
+  for (; i < count; ++i) to[i] = static_cast<To>(from[i]);
+}
+
+// As `truncate` in base/elements.h, in a form that the compiler vectorises.
+template <class To>
+void saturate(const void* const* operands, void* result, int64_t count) {
+  constexpr To kMost = std::numeric_limits<To>::max();
+  constexpr float kLeast = std::numeric_limits<To>::min(), kAbove = kMost + 1.0;
+  const auto* from = static_cast<const float*>(operands[0]);
+  To* __restrict to = static_cast<To*>(result);
+  for (int64_t i = 0; i < count; ++i) {
+    const float x = from[i];
+    const float inside = x < kLeast ? kLeast : x < kAbove ? x : 0;
+    to[i] = static_cast<To>(static_cast<std::int32_t>(inside) | (x >= kAbove ? kMost : 0));
+  }
 }
 
 }  // namespace
@@ -323,6 +407,7 @@ constinit const Kernels kKernels{.name = EIGEN_MAKESTRING(FUSIBLE_SIMD),
                                  .vector_width = kLanes,
                                  .panel_width = kPanelWidth,
                                  .multiply = multiply,
+                                 .sum_taps = sum_taps,
                                  .deinterleave = deinterleave,
                                  .add = transform<add, 0, 1>,
                                  .subtract = transform<subtract, 0, 1>,
@@ -337,8 +422,17 @@ constinit const Kernels kKernels{.name = EIGEN_MAKESTRING(FUSIBLE_SIMD),
                                  .erf = transform<erf, 0>,
                                  .sin = transform<sin, 0>,
                                  .cos = transform<cos, 0>,
+                                 .log = transform<log, 0>,
+                                 .expm1 = transform<expm1, 0>,
+                                 .softplus = transform<softplus, 0>,
+                                 .floor = transform<floor, 0>,
+                                 .ceil = transform<ceil, 0>,
+                                 .round = transform<round, 0>,
                                  .f16_to_f32 = convert<Eigen::half, float>,
                                  .f32_to_f16 = convert<float, Eigen::half>,
+                                 .f32_to_i8 = saturate<std::int8_t>,
+                                 .f32_to_u8 = saturate<std::uint8_t>,
+                                 .f32_to_i32 = saturate<std::int32_t>,
                                  .sum = sum,
                                  .peak = peak,
                                  .softmax = softmax};

@@ -29,19 +29,32 @@ struct Multiplication {
   Hint upcoming{};
 };
 
+/// sums[row, column] = the sum over taps of values[tap][offset + row * pitch + column] * weights[tap, column].
+struct TapSum {
+  const float* const* values;
+  std::int64_t taps, offset, pitch;
+  const float* weights;
+  std::int64_t weights_pitch, rows, columns;
+  /// Dense.
+  float* sums;
+};
+
 struct Kernels {
   const char* name;
   /// In floats. Each is a power of two.
   std::int64_t vector_width, panel_width;
   /// A sum's bits do not depend on its place, or on the numbers of rows and columns.
   void (*multiply)(const Multiplication&);
+  void (*sum_taps)(const TapSum&);
   /// to[way * pitch + i] = from[i * ways + way], for each i below `count`.
   void (*deinterleave)(const float* from, std::int64_t ways, std::int64_t count, float* to, std::int64_t pitch);
   /// The float32 instructions that recurrent cells spend their time in.
   Loop add, subtract, times, divide, minimum, maximum, lerp;
   /// On float32, within a few units in the last place.
-  Loop exp, tanh, sigmoid, erf, sin, cos;
-  Loop f16_to_f32, f32_to_f16;
+  Loop exp, tanh, sigmoid, erf, sin, cos, log, expm1, softplus;
+  /// On float32, exactly.
+  Loop floor, ceil, round;
+  Loop f16_to_f32, f32_to_f16, f32_to_i8, f32_to_u8, f32_to_i32;
   /// As kRowSum and kRowMax.
   float (*sum)(const float* values, std::int64_t count);
   float (*peak)(const float* values, std::int64_t count);
