@@ -33,7 +33,11 @@ endif()
 
 if(NOT SKBUILD)
   install(DIRECTORY include/fusible TYPE INCLUDE)
-  install(EXPORT fusible NAMESPACE fusible:: FILE fusible-config.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/fusible)
+  include(CMakePackageConfigHelpers)
+  write_basic_package_version_file(fusible-config-version.cmake COMPATIBILITY SameMinorVersion)
+  set(package ${CMAKE_INSTALL_LIBDIR}/cmake/fusible)
+  install(FILES ${PROJECT_BINARY_DIR}/fusible-config-version.cmake DESTINATION ${package})
+  install(EXPORT fusible NAMESPACE fusible:: FILE fusible-config.cmake DESTINATION ${package})
 endif()
 
 # The core opens the plugin from its own folder, so a program that links it statically needs the plugin there too.

@@ -34,7 +34,7 @@ def _describe(rows: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, ...]:
 
 
 class Engine:
-    """A compiled model, from `compile` or `load`. Threads may share it.
+    """A compiled model, from `compile` or `load`. Threads may share it, and it pickles.
 
     Outputs are new arrays of the inputs' kind, on their device. PyTorch's CUDA tensors are used in place on the current
     stream, and the call does not wait for the result; a CUDA graph may capture it, and is valid while the engine lives.

@@ -98,13 +98,18 @@ auto without_gil(Warnings& warnings, const Work& work) {
 
 struct PythonEngine {
   PythonEngine(const Source& model, const Settings& settings, bool engine_file_only)
-      : PythonEngine(settings.warnings, [&, &options = settings.options] {
+      : PythonEngine(settings.warnings, settings.options.device, [&, &options = settings.options] {
           return engine_file_only ? load(std::get<Path>(model), options) : compile(read(model, options), options);
         }) {}
-  PythonEngine(std::shared_ptr<Warnings> collected, const std::function<Engine()>& build)
-      : warnings(std::move(collected)), engine(without_gil(*warnings, build)), direct(engine) {}
+  PythonEngine(std::shared_ptr<Warnings> collected, std::string device, const std::function<Engine()>& build)
+      : warnings(std::move(collected)),
+        asked_device(std::move(device)),
+        engine(without_gil(*warnings, build)),
+        direct(engine) {}
 
   std::shared_ptr<Warnings> warnings;
+  /// A copy in another process asks for the same, so that "auto" finds that machine's GPU.
+  std::string asked_device;
   Engine engine;
   DirectCaller direct;
 };
@@ -187,7 +192,20 @@ void bind_engine(nb::module_& module) {
            })
       .def("refit",
            [](const Self& self, const NamedTensors& weights) {
-             return std::make_unique<Self>(self.warnings, [&] { return refit(self.engine, weights); });
+             return std::make_unique<Self>(self.warnings, self.asked_device,
+                                           [&] { return refit(self.engine, weights); });
+           })
+      .def("__getstate__",
+           [](const Self& self) {
+             const std::string bytes = without_gil(*self.warnings, [&] { return serialize(self.engine); });
+             return std::tuple(nb::bytes(bytes.data(), bytes.size()), self.asked_device);
+           })
+      .def("__setstate__",
+           [](Self& self, const std::tuple<nb::bytes, std::string>& state) {
+             const std::string_view bytes(std::get<0>(state).c_str(), std::get<0>(state).size());
+             const Settings settings(std::get<1>(state), {}, {}, {});
+             new (&self)
+                 Self(settings.warnings, settings.options.device, [&] { return deserialize(bytes, settings.options); });
            })
       .def("synchronize", [](Self& self) { self.direct.synchronize(); })
       .def("plan",

@@ -10,7 +10,7 @@
 #include <random>
 #include <system_error>
 
-#include "base/error.h"
+#include "base/tensor.h"
 
 namespace fusible {
 namespace {
@@ -42,6 +42,12 @@ MappedFile map_file(const std::filesystem::path& path) {
   void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
   check(data != MAP_FAILED, "read", path);
   return {{static_cast<const char*>(data), size}, {data, [size](void* mapped) { munmap(mapped, size); }}};
+}
+
+MappedFile copy_of(std::string_view bytes) {
+  const auto copy = std::static_pointer_cast<char>(allocate_host(bytes.size()));
+  bytes.copy(copy.get(), bytes.size());
+  return {{copy.get(), bytes.size()}, copy};
 }
 
 void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces, Sync sync,

@@ -15,6 +15,8 @@ struct MappedFile {
 };
 
 MappedFile map_file(const std::filesystem::path& path);
+/// The bytes in aligned memory of their own.
+MappedFile copy_of(std::string_view bytes);
 
 /// Whether a write waits for the disk. Without that, a power cut may leave the new file damaged.
 enum class Sync : bool { kNo, kYes };

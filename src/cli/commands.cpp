@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "base/error.h"
 #include "cli/destination.h"
 #include "cli/npy.h"
 #include "cli/progress.h"
@@ -34,6 +35,12 @@ void bench_command(const Request& request) {
   const auto [engine, inputs] = make_engine_and_inputs(request);
   show_progress("measuring");
   print_result(report_timings(engine, inputs, time_runs(engine, inputs, request.timing), request.json));
+}
+
+void doctor_command(const Request& request) {
+  const std::vector<Finding> findings = examine_installation();
+  print_result(report_findings(findings, request.json));
+  require(findings.back().remedy.empty(), "models cannot run here");
 }
 
 }  // namespace fusible::cli

@@ -8,6 +8,7 @@ namespace fusible::cli {
 void run_command(const Request& request);
 void build_command(const Request& request);
 void bench_command(const Request& request);
+void doctor_command(const Request& request);
 
 void explain_command(const Request& request);
 void profile_command(const Request& request);

@@ -118,6 +118,9 @@ void run_main_commands(int argc, char** argv) {
   add_timing_options(bench, request.timing);
   bench.add_flag("--transfers", request.timing.transfers, "Also copy to and from the GPU in each run");
   add_report_commands(app, request);
+  app.add_subcommand("doctor", "Say what fusible finds here, and how to get what is missing")
+      ->callback([&] { doctor_command(request); })
+      ->add_flag("--json", request.json, "Print the result as JSON");
   app.add_subcommand("trtexec", "Build and measure with trtexec's own flags");
 
   try {

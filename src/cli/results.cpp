@@ -37,6 +37,17 @@ Summary summarize(const Tensor& tensor) {
 
 }  // namespace
 
+std::string report_findings(const std::vector<Finding>& findings, bool json) {
+  Json rows = Json::array();
+  std::string text;
+  for (const auto& [part, detail, remedy] : findings) {
+    rows.push_back({{"part", part}, {"ok", remedy.empty()}, {"detail", detail}, {"remedy", remedy}});
+    text += fmt::format("{:<9}{:<12}{}\n", remedy.empty() ? "ok" : "missing", part, detail);
+    if (!remedy.empty()) text += fmt::format("{:<21}{}\n", "", remedy);
+  }
+  return json ? dump(rows) : text;
+}
+
 std::string report_outputs(const Engine& engine, const NamedTensors& outputs, bool json) {
   Json rows = Json::array();
   std::string text;

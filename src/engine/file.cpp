@@ -4,9 +4,13 @@
 #include <bit>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "engine/state.h"
+#include "fusible/inspect.h"
+#include "fusible/serialize.h"
 #include "ops/ops.h"
 
 namespace fusible {
@@ -139,24 +143,20 @@ Preamble verify(std::string_view bytes, const std::string& path) {
   return preamble;
 }
 
-}  // namespace
-
-bool is_engine_file(const std::filesystem::path& path) { return has_magic(map_file(path).bytes); }
-
-Model read_engine_file(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
-  const Preamble preamble = verify(file.bytes, path.string());
+Model parse_engine(const MappedFile& file, const std::string& path) {
+  const Preamble preamble = verify(file.bytes, path);
   try {
     const std::string_view header = file.bytes.substr(kHeaderStart, preamble.header_size);
     const std::size_t header_end = kHeaderStart + header.size();
     return read_model(Json::parse(header),
                       {file.bytes.substr(header_end + padding_after(header_end).size()), file.owner});
   } catch (const std::exception& error) {
-    fail("the engine file {} is malformed: {}", path.string(), error.what());
+    fail("the engine file {} is malformed: {}", path, error.what());
   }
 }
 
-void write_engine_file(const std::filesystem::path& path, const Model& model) {
+// The pieces last only while `write` runs.
+void print_engine(const Model& model, const std::function<void(std::span<const std::string_view>)>& write) {
   const GraphText graph = print_graph(model.graph);
   BlobWriter blobs;
   const std::string header = describe(model, graph, blobs).dump();
@@ -168,7 +168,31 @@ void write_engine_file(const std::filesystem::path& path, const Model& model) {
   pieces.insert(pieces.end(), blobs.pieces().begin(), blobs.pieces().end());
   const std::string checksum = hash_of(pieces);
   pieces.emplace_back(checksum);
-  replace_file(path, pieces);
+  write(pieces);
+}
+
+}  // namespace
+
+bool is_engine_file(const std::filesystem::path& path) { return has_magic(map_file(path).bytes); }
+
+Model read_engine_file(const std::filesystem::path& path) { return parse_engine(map_file(path), path.string()); }
+
+void write_engine_file(const std::filesystem::path& path, const Model& model) {
+  print_engine(model, [&](auto pieces) { replace_file(path, pieces); });
+}
+
+std::string serialize(const Engine& engine) {
+  std::string bytes;
+  print_engine(model_of(engine), [&](auto pieces) {
+    bytes.reserve(std::transform_reduce(pieces.begin(), pieces.end(), 0UL, std::plus(), std::ranges::size));
+    for (const std::string_view piece : pieces) bytes += piece;
+  });
+  return bytes;
+}
+
+Engine deserialize(std::string_view bytes, const Options& options) {
+  const auto model = std::make_shared<const Model>(parse_engine(copy_of(bytes), "in memory"));
+  return compile(ModelInfo{.is_engine = true, .model = model}, options);
 }
 
 }  // namespace fusible

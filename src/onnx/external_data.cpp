@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/error.h"
 #include "base/foreign_files.h"
-#include "base/tensor.h"
 
 namespace fusible::onnx {
 namespace {
@@ -48,10 +48,7 @@ MappedFile copy_or_map(const fs::path& path, std::size_t& budget) {
   const std::size_t size = file.bytes.size();
   if (size > budget) return file;
   budget -= size;
-  const std::shared_ptr<void> copy = allocate_host(size);
-  auto* bytes = static_cast<char*>(copy.get());
-  file.bytes.copy(bytes, size);
-  return {{bytes, size}, copy};
+  return copy_of(file.bytes);
 }
 
 fs::path ExternalData::resolve(std::string_view location) const {

@@ -4,6 +4,7 @@ import copy
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
@@ -153,16 +154,15 @@ def _assembler_of(value: Any) -> Callable[[list[Any]], Any]:
         if spec.is_leaf():
             raise Error(f"the container {type(value).__name__} must be registered with torch.utils._pytree")
         return spec.unflatten
-    keys = list(vars(value))
     empty = copy.copy(value)
     vars(empty).clear()
+    return partial(_fill_copy, empty, list(vars(value)))  # Unlike a closure, it pickles.
 
-    def assemble(parts: list[Any]) -> Any:
-        result = copy.copy(empty)
-        vars(result).update(zip(keys, parts))
-        return result
 
-    return assemble
+def _fill_copy(empty: Any, keys: list[str], parts: list[Any]) -> Any:
+    result = copy.copy(empty)
+    vars(result).update(zip(keys, parts))
+    return result
 
 
 def structure_of(value: Any, path: Path, outer: frozenset[int] = frozenset()) -> Structure:
