@@ -26,27 +26,27 @@ bool matches(std::string_view pattern, std::string_view name) {
          name.starts_with(pattern.substr(0, star)) && name.ends_with(pattern.substr(star + 1));
 }
 
-/// Reads NAME:VALUE,... by input. An exact name goes before a wildcard.
-NamedValues parse_by_input(std::string_view list, std::span<const TensorInfo> inputs) {
+/// Reads NAME:VALUE,... by input or output, as `role` says. An exact name goes before a wildcard.
+NamedValues parse_by_name(std::string_view list, std::span<const TensorInfo> tensors, std::string_view role) {
   NamedValues values;
   std::vector<std::string_view> names;
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  for (const TensorInfo& tensor : tensors) names.push_back(tensor.name);
   for (const std::string_view item : split(list, ',')) {
     const auto [pattern, value] = split_named(item, ':');
     bool found = false;
-    for (const TensorInfo& input : inputs) {
-      if (input.name == pattern) values[input.name] = value;
-      if (matches(pattern, input.name)) values.emplace(input.name, value);
-      found = found || input.name == pattern || matches(pattern, input.name);
+    for (const TensorInfo& tensor : tensors) {
+      if (tensor.name == pattern) values[tensor.name] = value;
+      if (matches(pattern, tensor.name)) values.emplace(tensor.name, value);
+      found = found || tensor.name == pattern || matches(pattern, tensor.name);
     }
-    require(found, "the model has no input '{}'; its inputs are: {}", pattern, fmt::join(names, ", "));
+    require(found, "the model has no {0} '{1}'; its {0}s are: {2}", role, pattern, fmt::join(names, ", "));
   }
   return values;
 }
 
 NamedShapes parse_shapes(std::string_view list, std::span<const TensorInfo> inputs) {
   NamedShapes shapes;
-  for (const auto& [name, text] : parse_by_input(list, inputs)) shapes[name] = parse_shape(text);
+  for (const auto& [name, text] : parse_by_name(list, inputs, "input")) shapes[name] = parse_shape(text);
   return shapes;
 }
 
@@ -109,22 +109,39 @@ NamedShapes run_shapes(const TrtexecRequest& request, const Engine& engine) {
   return shapes;
 }
 
-NamedTensors make_inputs(const TrtexecRequest& request, const Engine& engine, const NamedShapes& shapes) {
+Tensor read_like(const Tensor& model, const std::string& path, std::string_view role, const std::string& name) {
+  const MappedFile file = map_file(path);
+  require(file.bytes.size() == model.bytes(), "{} has {} bytes, but the {} {} takes {}", path, file.bytes.size(), role,
+          describe({{name, model}}), model.bytes());
+  const Tensor tensor = Tensor::allocate(model.dtype, model.shape);
+  std::ranges::copy(file.bytes, tensor.as<char>());
+  return tensor;
+}
+
+NamedTensors make_inputs(std::string_view list, const Engine& engine, const NamedShapes& shapes) {
   NamedTensors inputs = random_inputs(engine, shapes);
-  const NamedValues files = parse_by_input(request.load_inputs, engine.inputs());
-  for (const auto& [name, input] : inputs) {
+  const NamedValues files = parse_by_name(list, engine.inputs(), "input");
+  for (auto& [name, input] : inputs) {
     const std::string described = describe({{name, input}});
     if (!files.contains(name)) {
       log_information("Using random values for input " + described);
       continue;
     }
-    const MappedFile file = map_file(files.at(name));
-    require(file.bytes.size() == input.bytes(), "{} has {} bytes, but the input {} takes {}", files.at(name),
-            file.bytes.size(), described, input.bytes());
-    std::ranges::copy(file.bytes, input.as<char>());
+    input = read_like(input, files.at(name), "input", name);
     log_information(fmt::format("Using values loaded from {} for input {}", files.at(name), described));
   }
   return inputs;
+}
+
+bool check_outputs(const Engine& engine, const NamedTensors& inputs, std::string_view list,
+                   const AccuracyCheck& check) {
+  const NamedValues files = parse_by_name(list, engine.outputs(), "output");
+  if (files.empty()) return true;
+  const NamedTensors outputs = engine.run(inputs);
+  bool passes = true;
+  for (const auto& [name, file] : files)
+    passes &= check_accuracy(name, outputs.at(name), read_like(outputs.at(name), file, "output", name), check);
+  return passes;
 }
 
 void dump_outputs(const NamedTensors& outputs) {
@@ -133,6 +150,19 @@ void dump_outputs(const NamedTensors& outputs) {
     log_information(
         fmt::format("{}: ({})\n{:g}", name, format_shape(tensor.shape), fmt::join(elements_of(tensor), " ")));
   }
+}
+
+void measure(const TrtexecRequest& request, const Engine& engine, const NamedTensors& inputs) {
+  const Timings timings = time_runs(engine, inputs, request.timing);
+  log_timings(timings, request, engine.device());
+  if (request.dump_output) dump_outputs(timings.outputs);
+  if (!request.export_output.empty()) write_text(request.export_output, trtexec_outputs_json(engine, timings.outputs));
+  if (!request.export_times.empty()) write_text(request.export_times, trtexec_times_json(timings));
+  if (!request.dump_profile && request.export_profile.empty()) return;
+
+  const StepTimings steps = time_steps(engine, inputs, request.timing);
+  if (request.dump_profile) log_information(profile_text(steps));
+  if (!request.export_profile.empty()) write_text(request.export_profile, profile_json(steps));
 }
 
 }  // namespace
@@ -156,17 +186,15 @@ void trtexec_command(const TrtexecRequest& request) {
     write_text(request.export_layer_info, layer_info_json(engine, shapes, is_detailed));
   if (request.skip_inference) return;
 
-  const NamedTensors inputs = make_inputs(request, engine, shapes);
-  const Timings timings = time_runs(engine, inputs, request.timing);
-  log_timings(timings, request, engine.device());
-  if (request.dump_output) dump_outputs(timings.outputs);
-  if (!request.export_output.empty()) write_text(request.export_output, trtexec_outputs_json(engine, timings.outputs));
-  if (!request.export_times.empty()) write_text(request.export_times, trtexec_times_json(timings));
-  if (!request.dump_profile && request.export_profile.empty()) return;
-
-  const StepTimings steps = time_steps(engine, inputs, request.timing);
-  if (request.dump_profile) log_information(profile_text(steps));
-  if (!request.export_profile.empty()) write_text(request.export_profile, profile_json(steps));
+  NamedTensors inputs;
+  bool is_accurate = true;
+  for (const auto& [number, pair] : request.pairs) {
+    const NamedTensors own = make_inputs(pair.inputs, engine, shapes);
+    is_accurate &= check_outputs(engine, own, pair.outputs, request.accuracy);
+    if (inputs.empty()) inputs = own;
+  }
+  measure(request, engine, inputs);
+  require(is_accurate, "Accuracy validation FAILED: one or more tensors exceeded the threshold.");
 }
 
 }  // namespace fusible::cli

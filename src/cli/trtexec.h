@@ -1,6 +1,7 @@
 // `fusible trtexec`: builds and times an engine from trtexec's flags, and reports as trtexec does.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,12 +9,27 @@
 
 namespace fusible::cli {
 
+/// Inputs and the outputs that they should give. Each is a list of NAME:FILE.
+struct ReferencePair {
+  std::string inputs, outputs;
+};
+
+/// How an output is held against its reference.
+struct AccuracyCheck {
+  /// "l0", "l1", "l2", "lInf" or "cos".
+  std::string algorithm = "l0";
+  double absolute_tolerance = 1e-5, relative_tolerance = 1e-5;
+  /// A loss from this on fails.
+  double threshold = 0;
+};
+
 struct TrtexecRequest {
   std::string onnx, load_engine, save_engine;
   /// Lists of NAME:SHAPE.
   std::string min_shapes, opt_shapes, max_shapes, shapes;
-  /// A list of NAME:FILE.
-  std::string load_inputs;
+  /// By their numbers. The first one's inputs are timed, and there is at least that one.
+  std::map<int, ReferencePair> pairs;
+  AccuracyCheck accuracy;
   std::string export_output, export_times, export_profile, export_layer_info;
   std::string profiling_verbosity;
   std::string device = "auto";
@@ -37,6 +53,9 @@ void log_warning(std::string_view lines);
 void log_error(std::string_view lines);
 
 void log_timings(const Timings& timings, const TrtexecRequest& request, Device device);
+
+/// Logs the output's loss, and returns whether it passes.
+bool check_accuracy(const std::string& name, const Tensor& output, const Tensor& reference, const AccuracyCheck& check);
 
 /// For --dumpLayerInfo, --exportLayerInfo, --dumpProfile and --exportProfile. A layer is a step.
 std::string layer_info_text(const Engine& engine, const NamedShapes& shapes, bool is_detailed);

@@ -52,8 +52,6 @@ constexpr IgnoredFlags kIgnoredFlags[] = {
      "fusible has no DLA and no safety runtime"},
     {"markDebug markUnfusedTensorsAsDebugTensors saveDebugTensors saveAllDebugTensors",
      "`fusible verify` checks the result of each step"},
-    {"loadRefOutputs refPair atol rtol accuracyAlgorithm accuracyThreshold",
-     "the outputs are NOT checked here; `fusible verify` checks them"},
     {"dumpRawBindingsToFile", "--exportOutput writes the outputs"},
 };
 
@@ -76,7 +74,6 @@ void add_build_flags(CLI::App& app, TrtexecRequest& request) {
 void add_run_flags(CLI::App& app, TrtexecRequest& request) {
   TimingOptions& timing = request.timing;
   app.add_option("--shapes", request.shapes, "The shapes to run; by default those of --optShapes");
-  app.add_option("--loadInputs", request.load_inputs, "Files of raw bytes, as NAME:FILE,...; other inputs are random");
   app.add_option("--iterations", timing.least_runs, "At least this many runs (10)")->check(CLI::NonNegativeNumber);
   app.add_option("--duration", timing.least_seconds, "At least this many seconds (3)")->check(CLI::NonNegativeNumber);
   app.add_option("--warmUp", timing.warm_up_ms, "Milliseconds before measuring (200)")->check(CLI::NonNegativeNumber);
@@ -86,7 +83,7 @@ void add_run_flags(CLI::App& app, TrtexecRequest& request) {
 void add_report_flags(CLI::App& app, TrtexecRequest& request) {
   app.add_option("--avgRuns", request.average_runs, "Runs in each average (10)")->check(CLI::PositiveNumber);
   app.add_option("--percentile", request.percentiles, "(90,95,99)")->delimiter(',')->check(CLI::Range(0.0, 100.0));
-  app.add_flag("--verbose", request.verbose, "Show progress");
+  app.add_flag("-v,--verbose", request.verbose, "Show progress");
   app.add_flag("--dumpLayerInfo", request.dump_layer_info, "Print the steps");
   app.add_option("--exportLayerInfo", request.export_layer_info, "Write the steps as JSON");
   app.add_option("--profilingVerbosity", request.profiling_verbosity, "With detailed, those two give more than names")
@@ -96,6 +93,62 @@ void add_report_flags(CLI::App& app, TrtexecRequest& request) {
   app.add_flag("--dumpOutput", request.dump_output, "Print the last run's outputs");
   app.add_option("--exportOutput", request.export_output, "Write the last run's outputs as JSON");
   app.add_option("--exportTimes", request.export_times, "Write each run's times as JSON");
+}
+
+void add_reference_flags(CLI::App& app, AccuracyCheck& check) {
+  const auto add_repeated = [&](const std::string& name, const std::string& help) {
+    return app.add_option(name, help)->expected(1)->take_all();
+  };
+  add_repeated("--loadInputs", "Files of raw bytes, as NAME:FILE,...; other inputs are random");
+  add_repeated("--loadRefOutputs", "The outputs that those inputs should give, in the same form");
+  add_repeated("--refPair", "A number for the --loadInputs and --loadRefOutputs after it, to check several")
+      ->check(CLI::TypeValidator<int>());
+  app.add_option("--accuracyThreshold", check.threshold, "The loss from which an output fails")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--accuracyAlgorithm", check.algorithm, "The loss; l0 is the share of elements that are off (l0)")
+      ->check(CLI::IsMember({"l0", "l1", "l2", "lInf", "cos"}));
+  app.add_option("--atol", check.absolute_tolerance, "For l0 (1e-5)")->check(CLI::NonNegativeNumber);
+  app.add_option("--rtol", check.relative_tolerance, "For l0 (1e-5)")->check(CLI::NonNegativeNumber);
+}
+
+/// Files belong to the --refPair before them.
+std::map<int, ReferencePair> gather_pairs(const CLI::App& app) {
+  std::map<int, ReferencePair> pairs;
+  std::map<const CLI::Option*, std::size_t> seen;
+  for (int number = 0; const CLI::Option* option : app.parse_order()) {
+    const std::string flag = option->get_name();
+    if (flag != "--refPair" && flag != "--loadInputs" && flag != "--loadRefOutputs") continue;
+    const std::string& value = option->results().at(seen[option]++);
+    if (flag == "--refPair") {
+      pairs.try_emplace(number = std::stoi(value));
+      continue;
+    }
+    std::string& files = flag == "--loadInputs" ? pairs[number].inputs : pairs[number].outputs;
+    if (!files.empty()) throw UsageError(flag + " is given twice; list all files in one, or use --refPair");
+    files = value;
+  }
+  if (pairs.empty()) pairs.try_emplace(0);
+  return pairs;
+}
+
+// A check that was asked for must not pass by checking nothing.
+void check_reference_flags(const CLI::App& app, TrtexecRequest& request) {
+  const auto has = [&](const char* flag) { return app.count(flag) > 0; };
+  if (!has("--loadRefOutputs") && !has("--refPair")) {
+    for (const char* flag : {"--accuracyThreshold", "--accuracyAlgorithm", "--atol", "--rtol"}) {
+      if (has(flag)) request.ignored.push_back(fmt::format("{} has no effect: there is no --loadRefOutputs", flag));
+    }
+    return;
+  }
+  for (const auto& [number, pair] : request.pairs) {
+    if (!pair.inputs.empty() && !pair.outputs.empty()) continue;
+    throw UsageError(has("--refPair") ? fmt::format("--refPair={} needs --loadInputs and --loadRefOutputs", number)
+                                      : "--loadRefOutputs needs files, and --loadInputs");
+  }
+  if (request.accuracy.threshold <= 0) throw UsageError("--loadRefOutputs needs a positive --accuracyThreshold");
+  if (request.skip_inference) throw UsageError("--loadRefOutputs cannot be checked with --skipInference");
+  if (request.accuracy.algorithm != "l0" && (has("--atol") || has("--rtol")))
+    throw UsageError("--atol and --rtol are only for --accuracyAlgorithm=l0");
 }
 
 /// Takes --name or --name=value.
@@ -120,6 +173,7 @@ std::optional<TrtexecRequest> parse_trtexec(std::vector<std::string> arguments) 
   add_build_flags(app, request);
   add_run_flags(app, request);
   add_report_flags(app, request);
+  add_reference_flags(app, request.accuracy);
   try {
     std::ranges::reverse(arguments);  // As CLI11 takes them.
     app.parse(arguments);
@@ -131,6 +185,8 @@ std::optional<TrtexecRequest> parse_trtexec(std::vector<std::string> arguments) 
   }
   for (const std::string& argument : app.remaining()) request.ignored.push_back(explain_ignored(argument));
   if (request.onnx.empty() && request.load_engine.empty()) throw UsageError("--onnx or --loadEngine is required");
+  request.pairs = gather_pairs(app);
+  check_reference_flags(app, request);
   return request;
 }
 

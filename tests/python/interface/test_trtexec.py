@@ -47,6 +47,56 @@ def test_a_tensorrt_users_command_builds_saves_and_times(trtexec, tmp_path):
     lstm.check_named(x, exported(tmp_path / "y.json"))
 
 
+@pytest.fixture
+def check(trtexec, tmp_path):
+    """Runs y = x.T on [1, 2, 3, 4] against a reference."""
+
+    def run(reference, *flags, status):
+        np.float32([1, 2, 3, 4]).tofile(tmp_path / "x.bin")
+        np.float32(reference).tofile(tmp_path / "y.bin")
+        model = samples.transpose(tmp_path / "m.onnx", rank=1)
+        files = ["--loadInputs=x:x.bin", "--loadRefOutputs=y:y.bin"]
+        return trtexec(f"--onnx={model}", "--shapes=x:4", *files, *flags, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "loss"), [("l0", 0.25), ("l1", 0.5), ("l2", 1), ("lInf", 2), ("cos", 1 - 38 / math.sqrt(30 * 50))]
+)
+def test_outputs_are_held_against_their_references(check, algorithm, loss):
+    flags = [f"--accuracyAlgorithm={algorithm}", "--accuracyThreshold=0.01"]
+    assert "): 0.000000\n" in check([1, 2, 3, 4], *flags, status=0).stdout
+    failed = check([1, 2, 3, 6], *flags, status=1)
+    assert_names(failed.stdout, ["loss for tensor y", f"): {loss:.6f} [FAIL", "Performance summary", "&&&& FAILED"])
+    assert "Accuracy validation FAILED" in failed.stderr
+    check([1, 2, 3, math.nan], *flags, status=1)
+
+
+def test_tolerances_and_further_pairs(check, tmp_path):
+    check([1, 2, 3, 4.1], "--accuracyThreshold=0.01", "--atol=0.2", status=0)
+    check([1, 2, 3, 4.1], "--accuracyThreshold=0.01", "--rtol=0.02", status=1)
+    np.float32([5, 6, 7, 8]).tofile(tmp_path / "other.bin")
+    second = ["--accuracyThreshold=0.01", "--refPair=1", "--loadInputs=x:other.bin"]
+    assert check([1, 2, 3, 4], *second, "--loadRefOutputs=y:other.bin", status=0).stdout.count("Accuracy loss") == 2
+    check([1, 2, 3, 4], *second, "--loadRefOutputs=y:y.bin", status=1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("", 2, ["positive --accuracyThreshold"]),
+        ("--accuracyThreshold=1", 1, ["y.bin has 12 bytes", "output y float32 4 takes 16"]),
+        ("--accuracyThreshold=1 --skipInference", 2, ["--skipInference"]),
+        ("--accuracyThreshold=1 --refPair=1", 2, ["--refPair=1 needs"]),
+        ("--accuracyThreshold=1 --loadInputs=x:x.bin", 2, ["--loadInputs is given twice"]),
+        ("--accuracyThreshold=1 --accuracyAlgorithm=l2 --atol=1", 2, ["only for"]),
+    ],
+)
+def test_a_check_that_cannot_be_made_fails(check, flags, status, words):
+    assert_names(check([1, 2, 3], *flags.split(), status=status).stderr, words)
+
+
 def test_the_summary_follows_from_the_exported_times(trtexec, lstm, tmp_path):
     flags = ["--shapes=input:2x5x13", "--iterations=37", "--percentile=50,90", "--exportTimes=t.json"]
     summary = summary_of(trtexec(f"--onnx={lstm.path}", *flags))
