@@ -24,14 +24,17 @@ def print_kernels(title: str, call: Call) -> None:
     print_table([title, "Launches", "us in all"], [*rows, ("All", sum(r[1] for r in rows), sum(r[2] for r in rows))])
 
 
-def measure(features: int, frames: int, path: Path) -> dict[str, Call]:
+def make_lstm(features: int, path: Path) -> torch.nn.LSTM:
+    lstm = torch.nn.LSTM(features, HIDDEN, LAYERS, bidirectional=True, batch_first=True)
+    export(lstm.eval().requires_grad_(False), str(path))
+    return lstm
+
+
+def measure(lstm: torch.nn.LSTM, frames: int, path: Path) -> dict[str, Call]:
     """Returns PyTorch's calls."""
-    print(f"\n## {features} features, {frames} frames")
-    with torch.device("cpu"):
-        lstm = torch.nn.LSTM(features, HIDDEN, LAYERS, bidirectional=True, batch_first=True)
-        export(lstm.eval().requires_grad_(False), str(path))
+    print(f"\n## {lstm.input_size} features, {frames} frames")
     lstm.cuda()
-    x = torch.randn(BATCH, frames, features)
+    x = torch.randn(BATCH, frames, lstm.input_size)
     half = copy.deepcopy(lstm).half()
     half.flatten_parameters()
     engine = fusible.compile(path, shapes={"input": x.shape})
@@ -48,9 +51,13 @@ def measure(features: int, frames: int, path: Path) -> dict[str, Call]:
 
 
 def main() -> None:
-    start()
+    torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
-        calls = measure(293, 60, Path(folder, "report.onnx")) | measure(60, 293, Path(folder, "pyannet.onnx"))
+        report, pyannet = Path(folder, "report.onnx"), Path(folder, "pyannet.onnx")
+        # Exported first: PyTorch's exporter has crashed with a GPU as the default device.
+        as_reported, as_pyannet = make_lstm(293, report), make_lstm(60, pyannet)
+        start()
+        calls = measure(as_reported, 60, report) | measure(as_pyannet, 293, pyannet)
     # Last, since launches stay slower once PyTorch's profiler has run.
     for title, call in calls.items():
         print_kernels(title, call)
