@@ -8,6 +8,7 @@
 #include "compile/devices.h"
 #include "compile/trial.h"
 #include "onnx/import.h"
+#include "onnx/read_model.h"
 #include "plan/signature.h"
 
 namespace fusible {
@@ -51,7 +52,7 @@ void time_tactics(const Graph& graph, const Sizes& sizes, const Placing& placing
 int main(int count, char** arguments) try {
   using namespace fusible;  // NOLINT(google-build-using-namespace)
   require(count >= 4, "usage: fusible_tactics MODEL.onnx TARGET CANDIDATES_OF_A_FAMILY [DYNAMIC_SIZE...]");
-  const Graph graph = onnx::import_model(arguments[1]);
+  const Graph graph = onnx::import_model(onnx::read_model(arguments[1]));
   Sizes sizes(graph.symbols.size(), 1);
   for (int i = 4; i < count; ++i) sizes.at(i - 4) = std::stoll(arguments[i]);
   fmt::print("  measured  predicted, in microseconds\n");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,13 +20,13 @@ struct StepTensors {
 /// For each step of `engine.plan(shapes)`. A tensor between steps is named by a number.
 FUSIBLE_API std::vector<StepTensors> tensors_of_steps(const Engine& engine, const NamedShapes& shapes = {});
 
-/// Whether the file is text, as a saved plan or profile is, and no model.
-FUSIBLE_API bool is_text_file(const std::filesystem::path& path);
 /// Reads what `to_json` wrote, or TensorRT's profiles: the JSON of trtexec's --exportProfile, a log with the tables of
 /// --dumpProfile, or lines cut from either. There is at least one.
 FUSIBLE_API std::vector<PlanReport> parse_profiles(std::string_view text);
-/// From a file that holds exactly one.
-FUSIBLE_API PlanReport read_profile(const std::filesystem::path& path);
+/// Those in a file, or in standard input for "-". There are none in a file that is not text, such as a model.
+FUSIBLE_API std::vector<PlanReport> read_profiles(const std::filesystem::path& path);
+/// The same, but it refuses several.
+FUSIBLE_API std::optional<PlanReport> read_profile(const std::filesystem::path& path);
 
 /// One page that needs no other file.
 FUSIBLE_API std::string to_html(const PlanReport& plan);

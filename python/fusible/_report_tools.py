@@ -15,8 +15,9 @@ def _is_file(model: object) -> bool:
     return isinstance(model, str | os.PathLike)
 
 
-def _is_saved_profile(model: Any) -> bool:
-    return _is_file(model) and _core.is_text_file(to_path(model))
+def _read_saved(model: Any) -> Plan | None:
+    saved = _core.read_profile(to_path(model)) if _is_file(model) else None
+    return None if saved is None else Plan(saved)
 
 
 def _prepare(model: Any, inputs: Any, options: Mapping[str, Any]) -> tuple[_core.Engine, dict[str, _core.Buffer]]:
@@ -49,8 +50,8 @@ def profile(model: Any, inputs: Any = None, *, seconds: float = 1.0, **options: 
         seconds: How long to measure.
         options: Those of `compile`.
     """
-    if _is_saved_profile(model):
-        return Plan(_core.read_profile(to_path(model)))
+    if saved := _read_saved(model):
+        return saved
     engine, buffers = _prepare(model, inputs, options)
     return Plan(engine.profile(buffers, seconds))
 
@@ -88,9 +89,9 @@ def _enter(
     shapes: Any = None,
     target: str | None = None,
 ) -> _core.Contender:
-    if isinstance(model, Engine) or _is_saved_profile(model):
-        is_engine = isinstance(model, Engine)
-        model = model.plan() if is_engine and predict else profile(model, example_inputs, seconds=seconds)
+    if isinstance(model, Engine):
+        model = model.plan() if predict else profile(model, example_inputs, seconds=seconds)
+    model = _read_saved(model) or model
     if isinstance(model, Plan):
         return _core.Contender(name, model._native)
     predict = predict or (target is not None and device == "auto")
@@ -114,7 +115,7 @@ def compare(
     """Aligns two models, precisions or targets, and says why one is slower.
 
     Args:
-        first: What `profile` takes, or a plan.
+        first: What `profile` takes, a plan, or a log with two of TensorRT's profiles.
         second: Another. By default it is the first again.
         example_inputs: For modules.
         second_options: What the second has in place of `options` and `example_inputs`, as {"precision": "strict"}.
@@ -125,7 +126,10 @@ def compare(
         options: Those of `compile`.
     """
     if second is None and not second_options:
-        raise Error("compare needs a second model, or second_options")
+        saved = _core.read_profiles(to_path(first)) if _is_file(first) else []
+        if len(saved) != 2:
+            raise Error("compare needs a second model, second_options, or a file with two profiles")
+        first, second = map(Plan, saved)
     dimension, sizes = sweep or ("", [])
     swept = _core.Sweep(dimension, sorted(set(to_shape(dimension, sizes))))
     options |= {"example_inputs": example_inputs, "predict": predict}

@@ -1,6 +1,7 @@
 #include "reports.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -32,7 +33,7 @@ void bind_reports(nb::module_& module) {
   nb::class_<Contender>(module, "Contender").def(nb::init<std::string, PlanReport>());
   module.def("compare", compare);
   module.def("can_run_on_gpu", can_run_on_gpu);
-  module.def("is_text_file", is_text_file);
+  module.def("read_profiles", read_profiles);
   module.def("read_profile", read_profile);
   module.def("write_text", [](const std::filesystem::path& path, const std::string& text) {
     replace_file(path, std::array{std::string_view(text)});

@@ -2,11 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iostream>
-#include <iterator>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/printable.h"
 #include "cli/commands.h"
 #include "cli/destination.h"
@@ -16,8 +13,6 @@
 
 namespace fusible::cli {
 namespace {
-
-constexpr std::string_view kStandardInput = "-";
 
 void check_destinations(const Request& request) {
   for (const std::string& file : {request.html, request.trace}) {
@@ -29,23 +24,6 @@ void check_destinations(const Request& request) {
 void show(const auto& report, const Request& request) {
   if (!request.html.empty()) write_text(request.html, to_html(report));
   print_result(request.json ? to_json(report) + "\n" : to_text(report));
-}
-
-// None for a model.
-std::vector<PlanReport> read_saved(const std::string& file) {
-  if (file == kStandardInput) {
-    const std::string text(std::istreambuf_iterator<char>(std::cin), {});
-    return in_context("standard input", [&] { return parse_profiles(text); });
-  }
-  if (!is_text_file(file)) return {};
-  return in_context(file, [&] { return parse_profiles(map_file(file).bytes); });
-}
-
-std::optional<PlanReport> read_one_saved(const std::string& file) {
-  std::vector<PlanReport> plans = read_saved(file);
-  require(plans.size() <= 1, "{} holds {} profiles; keep one, or give `fusible compare` a file with two", file,
-          plans.size());
-  return plans.empty() ? std::nullopt : std::optional(std::move(plans[0]));
 }
 
 // A plan does not show its inputs' shapes, and one for sizes of 1 is rarely what was meant.
@@ -117,7 +95,7 @@ std::array<Contender, 2> make_contenders(const std::array<Request, 2>& sides, co
   std::array options{options_of(sides[0]), options_of(sides[1])};
   for (std::size_t i = 0; i < 2; ++i) {
     contenders[i].name = name_side(sides[i], sides[1 - i]);
-    if (std::optional<PlanReport> saved = read_one_saved(sides[i].model)) {
+    if (std::optional<PlanReport> saved = read_profile(sides[i].model)) {
       contenders[i].plan = std::move(*saved);
     } else {
       models[i] = i == 1 && sides[1].model == sides[0].model ? models[0] : read_model(sides[i], options[i]);
@@ -143,14 +121,13 @@ void explain_command(const Request& request) {
   check_destinations(request);
   const Options options = options_of(request);
   const ModelInfo model = read_model(request, options);
-  const PlanReport plan = explain(model, options);
   warn_of_unknown_sizes(model, options);
-  show(plan, request);
+  show(explain(model, options), request);
 }
 
 void profile_command(const Request& request) {
   check_destinations(request);
-  const std::optional<PlanReport> saved = read_one_saved(request.model);
+  const std::optional<PlanReport> saved = read_profile(request.model);
   const PlanReport plan = saved ? *saved : measure(request);
   if (!request.trace.empty()) write_text(request.trace, to_trace(plan));
   show(plan, request);
@@ -161,7 +138,7 @@ void compare_command(const Request& request) {
   const Sweep sweep = parse_sweep(request.sweep);
   const std::array<Request, 2> sides = split_request(request);
   if (request.second_model.empty() && name_side(sides[0], sides[1]) == name_side(sides[1], sides[0])) {
-    std::vector<PlanReport> saved = read_saved(request.model);
+    std::vector<PlanReport> saved = read_profiles(request.model);
     if (saved.size() != 2) {
       throw UsageError(
           "compare needs two models, a file with two profiles, or two values of an option, as in --precision "

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compile/removals.h"
 #include "compile/step_names.h"
 #include "kernels/work.h"
 #include "plan/schedule.h"
@@ -101,13 +102,17 @@ void link_steps(std::span<const Step> steps, PlanReport& plan) {
 
 }  // namespace
 
+PlanReport empty_plan(const Target& target) {
+  return {.target = target.name,
+          // The cost models and the rates were fitted on this card alone.
+          .is_estimate = target.name != "h100",
+          .flops_per_us = target.tensor_flops * target.multiprocessors * target.clocks_per_us,
+          .bytes_per_us = target.memory_bytes_per_us};
+}
+
 PlanReport describe(const LoweredModel& model, std::span<const Step> steps, const Sizes& sizes) {
   const Target& target = model.target;
-  PlanReport plan{.target = target.name,
-                  // The cost models and the rates were fitted on this card alone.
-                  .is_estimate = target.name != "h100",
-                  .flops_per_us = target.tensor_flops * target.multiprocessors * target.clocks_per_us,
-                  .bytes_per_us = target.memory_bytes_per_us};
+  PlanReport plan = empty_plan(target);
   std::vector<std::size_t> scratch;
   for (int layers = 0; const Step& step : steps) {
     const Region& region = step.region;
@@ -124,11 +129,10 @@ PlanReport describe(const LoweredModel& model, std::span<const Step> steps, cons
                           .predicted_us = predicted_us,
                           .bound = bound_of(work, predicted_us),
                           .notes = region.notes,
-                          .layer = name_layers(region.sources),
                           .fused = name_fused(region),
                           .dependent_steps = count_dependent_steps(region, sizes),
                           // Processors differ too much for one set of rates to be their limit.
-                          .limit_us = target.is_gpu() ? std::max(work.compute_us, work.memory_us) : 0});
+                          .limit_us = target.is_gpu() ? std::max(work.compute_us, work.bytes / plan.bytes_per_us) : 0});
     plan.flops += work.flops;
     plan.predicted_us += predicted_us;
     scratch.push_back(scratch_of(step, model.target, sizes));
@@ -136,10 +140,20 @@ PlanReport describe(const LoweredModel& model, std::span<const Step> steps, cons
   plan.workspace_bytes = static_cast<int64_t>(lay_out_arena(model.buffers, steps, scratch, sizes).bytes);
   count_weights(model, sizes, plan);
   link_steps(steps, plan);
+  plan.removed = group_removals(model.removed);
+  return plan;
+}
 
-  std::map<std::string, std::vector<std::string>> by_reason;
-  for (const auto& [source, reason] : model.removed) by_reason[reason].push_back(source);
-  for (auto& [reason, sources] : by_reason) plan.removed.push_back({reason, std::move(sources)});
+PlanReport finish_plan(PlanReport plan, const Graph& with_control, const Origins& origins) {
+  // What all layers share, such as a mask, has the first one's name, and says nothing of the others.
+  std::set<std::pair<std::string_view, std::string_view>> seen;
+  for (StepReport& step : plan.steps) {
+    std::vector<std::string> own;
+    std::ranges::copy_if(step.sources, std::back_inserter(own),
+                         [&](const std::string& source) { return seen.emplace(step.kind, source).second; });
+    step.layer = name_layers(own.empty() ? step.sources : own, origins);
+  }
+  list_absent_nodes(with_control, origins, plan);
   return plan;
 }
 

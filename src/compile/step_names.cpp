@@ -13,8 +13,9 @@ namespace fusible {
 namespace {
 
 // A node's name without its op: "/block/fc" for "/block/fc/MatMul".
-std::string_view scope_of(std::string_view name) {
-  return name.find('/') == std::string_view::npos ? "" : name.substr(0, name.rfind('/'));
+std::string_view scope_of(const std::string& name, const Origins& origins) {
+  if (const auto known = origins.layers.find(name); known != origins.layers.end()) return known->second;
+  return name.find('/') == std::string::npos ? "" : std::string_view(name).substr(0, name.rfind('/'));
 }
 
 // What holds a layer: "/block" for "/block/fc.0", as ONNX files have it, and "block" for "block.fc", as modules do.
@@ -73,17 +74,18 @@ void add_names(const Program& program, std::vector<std::string>& names) {
 
 }  // namespace
 
-std::string name_layers(std::span<const std::string> sources) {
+std::string name_layers(std::span<const std::string> sources, const Origins& origins) {
   constexpr std::size_t kMostLayers = 3;
   std::set<std::string_view> blocks;
   for (const std::string& source : sources) {
-    for (auto block = block_of(scope_of(source)); !block.empty(); block = block_of(block)) blocks.insert(block);
-    if (!scope_of(source).empty()) blocks.insert("");
+    const std::string_view scope = scope_of(source, origins);
+    for (auto block = block_of(scope); !block.empty(); block = block_of(block)) blocks.insert(block);
+    if (!scope.empty()) blocks.insert("");
   }
   // A block's own nodes, such as the sum of a residual, go unnamed beside the layers within it.
   std::vector<std::string_view> layers;
   for (std::set<std::string_view> seen; const std::string& source : sources) {
-    const std::string_view scope = scope_of(source);
+    const std::string_view scope = scope_of(source, origins);
     const std::string_view layer = scope.empty() ? source : scope;
     if (!blocks.contains(scope) && seen.insert(layer).second) layers.push_back(layer);
   }

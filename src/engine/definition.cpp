@@ -5,6 +5,7 @@
 #include "engine/state.h"
 #include "onnx/definition.h"
 #include "onnx/import.h"
+#include "onnx/origins.h"
 #include "ops/ops.h"
 
 namespace fusible {
@@ -55,7 +56,9 @@ void keep_apart(Replacements& replacements, std::span<const Tensor> old) {
 }  // namespace
 
 ModelInfo inspect(const Definition& definition, const Options& options) {
-  Model model{onnx::import_model(onnx::to_model(definition), options.warn)};
+  const onnx::Model source = onnx::to_model(definition);
+  Model model{onnx::import_model(source, options.warn)};
+  model.origins = onnx::find_origins(source, model.graph);
   for (const auto& [name, value] : definition.weights) model.weights.insert(name);
   const Graph& graph = model.graph;
   return {.inputs = describe_values(graph, graph.inputs),

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "compile/describe.h"
+#include "compile/describe_flow.h"
 #include "engine/state.h"
 #include "fusible/inspect.h"
 
@@ -108,8 +109,11 @@ PlanReport Engine::plan(const NamedShapes& shapes) const {
   const auto describe_model = [&](int number, const Sizes& sizes) {
     return describe(models[number]->lowered(), models[number]->variant_for(sizes).steps, sizes);
   };
-  if (state_->segmented) return describe_flow(state_->segmented->cut, complete_shapes(shapes), describe_model);
-  return describe_model(0, solve_sizes(state_->compiled->graph(), complete_shapes(shapes)));
+  const std::vector<Shape> complete = complete_shapes(shapes);
+  return finish_plan(state_->segmented
+                         ? describe_flow(state_->segmented->cut, models[0]->lowered().target, complete, describe_model)
+                         : describe_model(0, solve_sizes(state_->compiled->graph(), complete)),
+                     state_->settings.graph, state_->settings.origins);
 }
 
 std::vector<CompiledModel*> compiled_models(const Engine& engine) {

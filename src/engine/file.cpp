@@ -64,6 +64,14 @@ class BlobWriter {
   std::size_t size_ = 0;
 };
 
+using NameMap = std::map<std::string, std::string>;
+
+Json describe_names(const NameMap& names, BlobWriter& blobs) {
+  Json pairs = Json::array();
+  for (const auto& [name, text] : names) pairs.push_back(Json::array({blobs.add(name), blobs.add(text)}));
+  return pairs;
+}
+
 // JSON holds only UTF-8, so names from the model are blobs.
 Json describe(const Model& model, const GraphText& graph, BlobWriter& blobs) {
   Json header{{"precision", kPrecisions.at(static_cast<std::size_t>(model.precision))},
@@ -73,6 +81,8 @@ Json describe(const Model& model, const GraphText& graph, BlobWriter& blobs) {
               {"shapes", Json::array()},
               {"tensors", Json::array()},
               {"weights", Json::array()},
+              {"layers", describe_names(model.origins.layers, blobs)},
+              {"dropped", describe_names(model.origins.dropped, blobs)},
               {"cache", Json::object()}};
   for (const auto& [input, range] : model.shapes) {
     header["shapes"].push_back(
@@ -105,6 +115,13 @@ Tensor map_tensor(const MappedFile& blobs, const Json& entry) {
   return tensor;
 }
 
+NameMap read_names(const MappedFile& blobs, const Json& header, const char* key) {
+  NameMap names;
+  for (const Json& pair : header.value(key, Json::array()))
+    names.emplace(find_blob(blobs, pair.at(0)), find_blob(blobs, pair.at(1)));
+  return names;
+}
+
 Model read_model(const Json& header, const MappedFile& blobs) {
   GraphText graph{std::string(find_blob(blobs, header.at("graph")))};
   for (const Json& entry : header.at("tensors")) graph.tensors.push_back(map_tensor(blobs, entry));
@@ -113,7 +130,8 @@ Model read_model(const Json& header, const MappedFile& blobs) {
   Model model{.graph = parse_graph(graph),
               .precision = static_cast<Precision>(precision - kPrecisions.begin()),
               .target = header.at("target"),
-              .built_on = header.at("built_on")};
+              .built_on = header.at("built_on"),
+              .origins = {read_names(blobs, header, "layers"), read_names(blobs, header, "dropped")}};
   for (const Json& entry : header.at("shapes")) {
     model.shapes[std::string(find_blob(blobs, entry.at("input")))] = {
         entry.at("least").get<Shape>(), entry.at("usual").get<Shape>(), entry.at("most").get<Shape>()};

@@ -7,6 +7,7 @@
 #include "base/cache.h"
 #include "fusible/engine.h"
 #include "ir/graph.h"
+#include "ir/origins.h"
 
 namespace fusible {
 
@@ -24,6 +25,7 @@ struct Model {
   Cache::Entries cache{};
   /// The names of the constants that `refit` can replace.
   std::set<std::string> weights{};
+  Origins origins{};
 };
 
 /// By its first bytes.

@@ -6,11 +6,14 @@
 #include "base/foreign_files.h"
 #include "base/progress.h"
 #include "compile/describe.h"
+#include "compile/describe_flow.h"
 #include "compile/tuner.h"
 #include "engine/state.h"
 #include "fusible/inspect.h"
 #include "onnx/call.h"
 #include "onnx/import.h"
+#include "onnx/origins.h"
+#include "onnx/read_model.h"
 #include "ops/reference.h"
 #include "passes/recurrences.h"
 #include "plan/targets.h"
@@ -30,9 +33,15 @@ Model with_options(Model model, const Options& options) {
   return model;
 }
 
+Model import_file(const fs::path& path, const Options& options) {
+  const onnx::Model source = onnx::read_model(path);
+  Model model{in_context(path.string(), [&] { return onnx::import_model(source, options.warn); })};
+  model.origins = onnx::find_origins(source, model.graph);
+  return model;
+}
+
 Model read_model(const fs::path& path, const Options& options) {
-  return with_options(is_engine_file(path) ? read_engine_file(path) : Model{onnx::import_model(path, options.warn)},
-                      options);
+  return with_options(is_engine_file(path) ? read_engine_file(path) : import_file(path, options), options);
 }
 
 // Takes out the loops that need no host. Returns the graph as it was, if it had control ops.
@@ -72,7 +81,8 @@ Engine make_engine(Model model, const Options& options) {
                      .shapes = std::move(model.shapes),
                      .target = options.target.empty() ? model.target : options.target,
                      .built_on = placing.card_kind,
-                     .weights = std::move(model.weights)};
+                     .weights = std::move(model.weights),
+                     .origins = std::move(model.origins)};
   return Engine(std::move(state));
 }
 
@@ -96,13 +106,15 @@ PlanReport make_plan(Model model, const Options& options) {
     const LoweredModel lowered = lower(graph, model.precision, placing.target);
     return describe(lowered, Tuner{lowered, cache, placing.card_kind}.choose_steps(sizes), sizes);
   };
-  resolve_control(model);
-  if (!has_control(model.graph))
-    return describe_graph(model.graph, solve_sizes(model.graph, usual_shapes(model.graph)));
-  const CutGraph cut(model.graph);
-  return describe_flow(cut, usual_shapes(cut.interface), [&](int segment, const Sizes& sizes) {
-    return describe_graph(cut.segments[segment].graph, sizes);
-  });
+  const auto describe_whole = [&](const Graph& graph) {
+    if (!has_control(graph)) return describe_graph(graph, solve_sizes(graph, usual_shapes(graph)));
+    const CutGraph cut(graph);
+    return describe_flow(cut, placing.target, usual_shapes(cut.interface), [&](int segment, const Sizes& sizes) {
+      return describe_graph(cut.segments[segment].graph, sizes);
+    });
+  };
+  const Graph with_control = resolve_control(model);
+  return finish_plan(describe_whole(model.graph), with_control, model.origins);
 }
 
 }  // namespace

@@ -2,115 +2,20 @@
 
 #include <algorithm>
 
+#include "compile/describe_flow.h"
 #include "engine/state.h"
-#include "ops/control.h"
 
 namespace fusible {
 namespace {
-
-bool holds(const auto& requirements, const Sizes& sizes) {
-  return std::ranges::all_of(requirements, [&](const Requirement& requirement) { return requirement.holds(sizes); });
-}
-
-// A segment's other symbols are 1, whatever they are in the model.
-Sizes sizes_of(const Segment& segment, const Sizes& all) {
-  Sizes sizes(segment.graph.symbols.size(), 1);
-  for (const int symbol : segment.symbols) sizes[symbol] = all[symbol];
-  return sizes;
-}
 
 SizeRange range_of(const Segment& segment, const SizeRange& whole, const Symbols& given) {
   SizeRange range{sizes_of(segment, whole.least), sizes_of(segment, whole.usual), sizes_of(segment, whole.most)};
   const Requirements& requirements = segment.graph.requirements;
   range.is_known = (whole.is_known || segment.symbols.empty()) && std::ranges::includes(given, segment.symbols) &&
-                   holds(requirements, range.least) && holds(requirements, range.usual) &&
-                   holds(requirements, range.most);
+                   all_hold(requirements, range.least) && all_hold(requirements, range.usual) &&
+                   all_hold(requirements, range.most);
   return range;
 }
-
-class FlowDescriber {
- public:
-  using DescribeSegment = std::function<PlanReport(int segment, const Sizes& sizes)>;
-
-  FlowDescriber(const CutGraph& cut, std::span<const Shape> input_shapes, const DescribeSegment& describe_segment)
-      : cut_(cut), describe_segment_(describe_segment), sizes_(solve_sizes(cut.interface, input_shapes)) {}
-
-  void add(const Flow& flow, const std::string& note) {
-    for (const Flow::Stage& stage : flow.stages) {
-      if (!stage.control) {
-        add_segment(stage.segment, note);
-      } else if (const auto* branch = stage.control->as<ops::Branch>()) {
-        add_branch(stage, branch->condition);
-      } else if (const auto* loop = stage.control->as<ops::Loop>()) {
-        add_control(stage, "loop",
-                    loop->has_condition ? "the host starts each step, and first waits for its condition"
-                                        : "the host starts each step");
-        add(stage.regions[0], fmt::format("in each step of the loop '{}'", name_of(stage)));
-      } else {
-        add_control(stage, "read sizes", "the host waits for a value that decides a size or a branch");
-        for (const Dim& negative : stage.control->as<ops::Measure>()->negative)
-          sizes_[negative.as_symbol().value()] = 0;
-      }
-    }
-  }
-
-  PlanReport plan;
-
- private:
-  static std::string name_of(const Flow::Stage& stage) { return stage.sources.empty() ? "" : stage.sources[0]; }
-
-  void add_control(const Flow::Stage& stage, const std::string& name, std::string note) {
-    plan.steps.push_back({.name = name,
-                          .kind = "control",
-                          .signature = "control " + name,
-                          .kernel = "host",
-                          .sources = stage.sources,
-                          .bound = "latency",
-                          .notes = {std::move(note)}});
-  }
-
-  void add_branch(const Flow::Stage& stage, const Dim& condition) {
-    if (std::ranges::includes(given_, symbols_of(Dims{condition})))
-      return add(stage.regions[condition.evaluate(sizes_) != 0 ? 0 : 1], "");
-    add_control(stage, "branch", "only one of its branches runs");
-    for (const bool holds : {true, false}) {
-      const Flow& region = stage.regions[holds ? 0 : 1];
-      if (fusible::holds(region.requirements, sizes_))
-        add(region, fmt::format("only where the condition of '{}' is {}", name_of(stage), holds));
-    }
-  }
-
-  void add_segment(int number, const std::string& note) {
-    constexpr int64_t kLargestGuess = 1 << 16;
-    const Segment& segment = cut_.segments[number];
-    Sizes sizes = sizes_of(segment, sizes_);
-    for (int64_t guess = 2; !holds(segment.graph.requirements, sizes); guess *= 2) {
-      if (guess > kLargestGuess) {
-        plan.steps.push_back({.name = "steps of unknown sizes",
-                              .kind = "control",
-                              .signature = "control unknown",
-                              .kernel = "host",
-                              .bound = "latency",
-                              .notes = {"their sizes depend on data, and only a profile can show them"}});
-        return;
-      }
-      for (const int symbol : segment.symbols)
-        sizes[symbol] = given_.contains(symbol) || sizes[symbol] == 0 ? sizes[symbol] : guess;
-    }
-    PlanReport part = describe_segment_(number, sizes);
-    for (StepReport& step : part.steps) {
-      if (!note.empty()) step.notes.push_back(note);
-      if (!std::ranges::includes(given_, segment.symbols))
-        step.notes.emplace_back("its sizes depend on data, and these are a guess");
-    }
-    append_plan(plan, std::move(part));
-  }
-
-  const CutGraph& cut_;
-  const DescribeSegment& describe_segment_;
-  Sizes sizes_;
-  const Symbols given_ = symbols_of(cut_.interface);
-};
 
 }  // namespace
 
@@ -193,34 +98,6 @@ std::vector<SegmentCall> trace_segments(const Engine& engine, const NamedTensors
   const std::vector<Tensor> outputs = runner.run(order_inputs(engine.inputs(), inputs), nullptr, &calls);
   runner.synchronize(nullptr);
   return calls;
-}
-
-PlanReport describe_flow(const CutGraph& cut, std::span<const Shape> input_shapes,
-                         const std::function<PlanReport(int segment, const Sizes& sizes)>& describe_segment) {
-  FlowDescriber describer(cut, input_shapes, describe_segment);
-  describer.add(cut.flow, "");
-  return std::move(describer.plan);
-}
-
-void append_plan(PlanReport& whole, PlanReport part) {
-  for (StepReport& step : part.steps) {
-    for (int& earlier : step.after) earlier += static_cast<int>(whole.steps.size());
-  }
-  part.steps.insert(part.steps.begin(), whole.steps.begin(), whole.steps.end());
-  for (Removal& removal : whole.removed) {
-    const auto same = std::ranges::find(part.removed, removal.reason, &Removal::reason);
-    if (same == part.removed.end()) {
-      part.removed.push_back(std::move(removal));
-    } else {
-      same->sources.insert(same->sources.begin(), removal.sources.begin(), removal.sources.end());
-    }
-  }
-  part.parameters += whole.parameters;
-  part.flops += whole.flops;
-  part.predicted_us += whole.predicted_us;
-  part.workspace_bytes += whole.workspace_bytes;
-  part.weight_bytes += whole.weight_bytes;
-  whole = std::move(part);
 }
 
 }  // namespace fusible

@@ -1,8 +1,6 @@
 // Models with control flow, or with sizes that depend on data. Each straight segment is an engine of its own.
 #pragma once
 
-#include <functional>
-
 #include "compile/devices.h"
 #include "compile/shape_ranges.h"
 #include "engine/file.h"
@@ -55,13 +53,5 @@ class SegmentRunner final : Machine {
 
 /// Runs the model once. For a model without control flow, the one call is of the engine itself.
 std::vector<SegmentCall> trace_segments(const Engine& engine, const NamedTensors& inputs);
-
-/// The plans of the segments that can run at these shapes, with a step for each place where the host decides. Sizes
-/// that depend on data are taken to be 1, or the least that the segment allows.
-PlanReport describe_flow(const CutGraph& cut, std::span<const Shape> input_shapes,
-                         const std::function<PlanReport(int segment, const Sizes& sizes)>& describe_segment);
-
-/// Puts a plan's steps after those of `whole`.
-void append_plan(PlanReport& whole, PlanReport part);
 
 }  // namespace fusible

@@ -7,6 +7,8 @@
 
 #include "base/error.h"
 #include "base/scalar.h"
+#include "compile/describe.h"
+#include "compile/describe_flow.h"
 #include "engine/state.h"
 #include "plan/backend.h"
 
@@ -182,42 +184,26 @@ std::vector<double> divide_run(std::span<const std::uint64_t> end_times, double 
   return times;
 }
 
-void repeat(PlanReport& plan, std::int64_t runs) {
-  const auto times = static_cast<double>(runs);
-  for (StepReport& step : plan.steps) {
-    for (double* figure : {&step.flops, &step.bytes, &step.predicted_us, &step.limit_us}) *figure *= times;
-    step.dependent_steps *= runs;
-    step.notes.push_back(fmt::format("its figures are those of {} runs in a loop", runs));
-  }
-  plan.flops *= times;
-  plan.predicted_us *= times;
-}
-
 // Each segment that the inputs lead to is timed alone. One in a loop counts as often as it ran.
 StepTimings time_segments(const Engine& engine, const NamedTensors& inputs, TimingOptions options) {
   const std::vector<SegmentCall> calls = trace_segments(engine, inputs);
   options.least_seconds /= static_cast<double>(std::max<std::size_t>(calls.size(), 1));
-  StepTimings whole{.runs = {{}}};
+  StepTimings whole{empty_plan(compiled_models(engine)[0]->lowered().target), {{}}};
   for (const SegmentCall& call : calls) {
     StepTimings part = time_steps(call.engine, call.inputs, options);
     whole.runs.resize(&call == calls.data() ? part.runs.size() : std::min(whole.runs.size(), part.runs.size()));
     for (std::size_t run = 0; run < whole.runs.size(); ++run) {
       for (const double us : part.runs[run]) whole.runs[run].push_back(us * static_cast<double>(call.runs));
     }
-    if (call.runs > 1) repeat(part.plan, call.runs);
-    append_plan(whole.plan, std::move(part.plan));
+    append_plan(whole.plan, std::move(part.plan), call.runs);
   }
   const std::vector<RunTimes> together = time_runs(engine, inputs, options).runs;
   for (std::size_t i = 0; std::vector<double>& run : whole.runs) {
     run.push_back(std::max(1e3 * together[i++ % together.size()].compute - std::reduce(run.begin(), run.end()), 0.0));
   }
-  whole.plan.steps.push_back(
-      {.name = "between segments",
-       .kind = "control",
-       .signature = "control between segments",
-       .kernel = "host",
-       .bound = "latency",
-       .notes = {"what a whole run takes beyond its steps: the host decides branches and sizes, and drives loops"}});
+  const Engine::State& state = engine.state();
+  whole.plan.steps.push_back(describe_host(state.segmented->cut.flow));
+  whole.plan = finish_plan(std::move(whole.plan), state.settings.graph, state.settings.origins);
   return whole;
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/work.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fusible {
 namespace {
@@ -34,19 +35,30 @@ double count_flops(const Problem& problem) {
   return elements * static_cast<double>(std::ranges::count_if(region.program.instructions(), is_arithmetic));
 }
 
-double count_bytes(const Problem& problem, const Access& access) {
-  if (access.buffer < 0) return 0;
+// Overlapping windows go over an element several times.
+struct Traffic {
+  double moved = 0, distinct = 0;
+};
+
+Traffic count_bytes(const Problem& problem, const Access& access) {
+  if (access.buffer < 0) return {};
   // The rows that a gather picks look like one repeated row in its view.
   const bool is_gathered = problem.region.as<anchor::Gather>() != nullptr && &access == problem.region.operands.data();
-  auto bytes =
+  const auto width =
       access.fp4_blocks != 0 && access.dtype == DType::kE2M1 ? 0.5 : static_cast<double>(size_of(access.dtype));
+  double elements = 1;
+  double span = 1;
   for (const Factor& factor : merge_axes(access.view.axes)) {
-    if (is_gathered || problem.at(factor.stride) != 0 || problem.at(factor.size) == 0) bytes *= problem.at(factor.size);
+    const double size = problem.at(factor.size);
+    const double stride = std::abs(problem.at(factor.stride));
+    if (is_gathered || stride != 0 || size == 0) elements *= size;
+    span += stride * std::max(size - 1, 0.0);
   }
-  if (problem.region.image && &access == problem.region.operands.data())
-    return std::min(bytes,
-                    problem.at(product(problem.region.image->shape)) * static_cast<double>(size_of(access.dtype)));
-  return bytes;
+  if (problem.region.image && &access == problem.region.operands.data()) {
+    const double bytes = width * std::min(elements, problem.at(product(problem.region.image->shape)));
+    return {bytes, bytes};
+  }
+  return {width * elements, width * (is_gathered ? elements : std::min(elements, span))};
 }
 
 }  // namespace
@@ -68,12 +80,17 @@ double flops_per_clock(const Target& target, Operand operand) {
 Work count_work(const Problem& problem) {
   const Target& target = problem.target;
   Work work{.flops = count_flops(problem)};
-  for (const Access* access : problem.region.accesses()) work.bytes += count_bytes(problem, *access);
+  double moved = 0;
+  for (const Access* access : problem.region.accesses()) {
+    const Traffic traffic = count_bytes(problem, *access);
+    work.bytes += traffic.distinct;
+    moved += traffic.moved;
+  }
+  work.memory_us = moved / target.memory_bytes_per_us;
   const double rate = problem.region.as<anchor::Fp4Product>() != nullptr
                           ? 2 * flops_per_clock(target, Operand::kFp8)
                           : flops_per_clock(target, operand_of(problem.region).value_or(Operand::kFp32));
   work.compute_us = work.flops / (rate * target.multiprocessors * target.clocks_per_us);
-  work.memory_us = work.bytes / target.memory_bytes_per_us;
   return work;
 }
 

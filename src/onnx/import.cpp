@@ -8,7 +8,6 @@
 
 #include "onnx/call.h"
 #include "onnx/functions.h"
-#include "onnx/read_model.h"
 #include "onnx/repairs.h"
 #include "ops/control.h"
 #include "ops/layout.h"
@@ -252,11 +251,6 @@ Graph import_model(const Model& model, const Warn& warn) {
   } catch (const Branches::Fatal& fatal) {
     throw Error(fatal.message);
   }
-}
-
-Graph import_model(const std::filesystem::path& path, const Warn& warn) {
-  const Model model = read_model(path);
-  return in_context(path.string(), [&] { return import_model(model, warn); });
 }
 
 }  // namespace fusible::onnx

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <string_view>
 
@@ -12,10 +11,7 @@ struct Model;
 
 using Warn = std::function<void(std::string_view)>;
 
-/// Reads an ONNX file. The weights of a large model stay mapped from it and from its external data.
-Graph import_model(const std::filesystem::path& path, const Warn& warn = {});
-
-/// The same, for a model that has been read.
+/// The graph's weights share the model's memory.
 Graph import_model(const Model& model, const Warn& warn = {});
 
 }  // namespace fusible::onnx

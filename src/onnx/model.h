@@ -44,6 +44,8 @@ struct ModelNode {
   std::string_view overload{};
   /// In a function: the attributes that are those of its caller, and their names there.
   std::map<std::string_view, std::string_view> references{};
+  /// The modules that it was traced in, as PyTorch's Dynamo exporter notes them: a list in Python's syntax.
+  std::string_view scopes{};
 };
 
 struct ModelInput {

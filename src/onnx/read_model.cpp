@@ -106,12 +106,20 @@ class GraphReader {
            field.message(sparse, [&](auto bytes) { tensors.push_back(read_sparse_tensor(bytes, storage_)); });
   }
 
+  static void add_metadata(ModelNode& node, std::string_view message) {
+    std::string_view key;
+    std::string_view value;
+    Field::for_each(message, [&](Field& field) { return field.read(1, key) || field.read(2, value); });
+    if (key == "pkg.torch.onnx.name_scopes") node.scopes = value;
+  }
+
   ModelNode read_node(std::string_view message, int depth) {
     ModelNode node;
     Field::for_each(message, [&](Field& field) {
       return field.read(1, node.inputs) || field.read(2, node.outputs) || field.read(3, node.name) ||
              field.read(4, node.op_type) || field.read(7, node.domain) || field.read(8, node.overload) ||
-             field.message(5, [&](auto bytes) { add_attribute(node, bytes, depth); });
+             field.message(5, [&](auto bytes) { add_attribute(node, bytes, depth); }) ||
+             field.message(9, [&](auto bytes) { add_metadata(node, bytes); });
     });
     node.domain = normalize_domain(node.domain);
     return node;

@@ -55,6 +55,7 @@ class Narrator {
     const bool is_same = tell_likeness();
     if (!is_same && !are_close(slow_.plan.time_us(), fast_.plan.time_us(), kLeastRatio)) {
       if (has_work_) tell_work();
+      tell_launches();
       tell_groups();
       tell_largest();
       for (const Contender& side : comparison_.sides) tell_chain(side);
@@ -122,9 +123,22 @@ class Narrator {
         times(slow.flops / fast.flops), quantity(slow.flops, "FLOP"), quantity(fast.flops, "FLOP"), rates);
   }
 
-  void tell_groups() {
-    auto added = total_groups(slow_.plan);
+  void tell_launches() {
+    const std::size_t slow = slow_.plan.steps.size();
+    const std::size_t fast = fast_.plan.steps.size();
+    if (slow > fast && !are_close(static_cast<double>(slow), static_cast<double>(fast)))
+      say("It has {} steps against {}.", slow, fast);
+  }
+
+  // What the slower side spends beyond the other.
+  GroupTotals added_by_group() const {
+    GroupTotals added = total_groups(slow_.plan);
     for (std::size_t i = 0; const GroupTotal& other : total_groups(fast_.plan)) added.at(i++).time_us -= other.time_us;
+    return added;
+  }
+
+  void tell_groups() {
+    GroupTotals added = added_by_group();
     std::ranges::stable_sort(added, std::greater(), &GroupTotal::time_us);
     std::vector<std::string> more;
     std::vector<std::string> less;
@@ -139,7 +153,13 @@ class Narrator {
   }
 
   void tell_largest() {
+    const GroupTotals added = added_by_group();
     const auto added_us = [&](const Difference& each) {
+      const std::vector<int>& own = each.steps.at(slower_);
+      if (own.empty()) return 0.0;
+      // A step without a partner explains nothing where the other side spends as much on others of its kind.
+      const auto group = static_cast<std::size_t>(group_of(slow_.plan.steps[own[0]]));
+      if (each.steps.at(1 - slower_).empty() && added.at(group).time_us < kLeastShare * gap_us_) return 0.0;
       return each.time_us.at(slower_) - each.time_us.at(1 - slower_);
     };
     const auto largest = std::ranges::max_element(comparison_.differences, {}, added_us);

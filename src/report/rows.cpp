@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <map>
 #include <tuple>
@@ -28,14 +29,52 @@ std::string without_numbers(std::string_view name) {
   return pattern;
 }
 
-std::string span_names(std::string_view first, std::string_view last) {
-  if (without_numbers(first) != without_numbers(last)) return fmt::format("{} .. {}", first, last);
-  const std::vector<std::string_view> ends = split_at_numbers(last);
-  std::string name;
-  for (int i = 0; const std::string_view start : split_at_numbers(first)) {
-    const std::string_view end = ends[i++];
-    name += start == end ? std::string(start) : fmt::format("{{{}..{}}}", start, end);
+// Exporters number all but the first of a name: "/LSTM", "/LSTM_1".
+std::string family_of(std::string_view layer) {
+  std::string family;
+  for (int i = 0; const std::string_view part : split_at_numbers(layer)) {
+    if (i++ % 2 == 0) {
+      family += part;
+    } else if (family.ends_with('_')) {
+      family.pop_back();
+    }
   }
+  return family;
+}
+
+// "{0..6,8..11}", or only the ends if there are many gaps.
+std::string span_numbers(std::vector<std::string_view> numbers) {
+  constexpr std::size_t kMostRuns = 3;
+  std::ranges::sort(numbers, {}, [](std::string_view number) { return std::pair(number.size(), number); });
+  numbers.erase(std::ranges::unique(numbers).begin(), numbers.end());
+  if (numbers.size() == 1) return std::string(numbers[0]);
+  const auto value_at = [&](std::size_t i) {
+    std::uint64_t value = 0;
+    std::from_chars(numbers[i].begin(), numbers[i].end(), value);
+    return value;
+  };
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, i = 0; i < numbers.size(); ++i) {
+    if (i + 1 < numbers.size() && value_at(i + 1) == value_at(i) + 1) continue;
+    runs.push_back(first == i ? std::string(numbers[i]) : fmt::format("{}..{}", numbers[first], numbers[i]));
+    first = i + 1;
+  }
+  return runs.size() <= kMostRuns ? fmt::format("{{{}}}", fmt::join(runs, ","))
+                                  : fmt::format("{{{}..{}}}", numbers.front(), numbers.back());
+}
+
+std::string span_names(const PlanReport& plan, std::span<const int> steps, std::string StepReport::* member) {
+  const std::string& first = plan.steps[steps.front()].*member;
+  const std::string pattern = without_numbers(first);
+  std::vector<std::vector<std::string_view>> columns(split_at_numbers(first).size());
+  for (const int step : steps) {
+    const std::string& name = plan.steps[step].*member;
+    if (without_numbers(name) != pattern) return fmt::format("{} .. {}", first, plan.steps[steps.back()].*member);
+    for (std::size_t i = 0; const std::string_view part : split_at_numbers(name)) columns[i++].push_back(part);
+  }
+  std::string name;
+  for (std::size_t i = 0; i < columns.size(); ++i)
+    name += i % 2 == 0 ? std::string(columns[i][0]) : span_numbers(columns[i]);
   return name;
 }
 
@@ -47,9 +86,8 @@ bool only_converts(const StepReport& step) {
 }  // namespace
 
 Row make_row(const PlanReport& plan, std::vector<int> steps) {
-  const StepReport& first = plan.steps[steps.front()];
-  const StepReport& last = plan.steps[steps.back()];
-  Row row{std::move(steps), span_names(first.name, last.name), span_names(first.layer, last.layer)};
+  Row row{{}, span_names(plan, steps, &StepReport::name), span_names(plan, steps, &StepReport::layer)};
+  row.steps = std::move(steps);
   for (const int step : row.steps) row.time_us += plan.steps[step].time_us();
   return row;
 }
@@ -58,7 +96,7 @@ std::vector<Row> fold_steps(const PlanReport& plan) {
   std::vector<Row> rows;
   std::map<std::tuple<std::string, std::string_view, std::string_view, std::string_view>, std::size_t> places;
   for (int i = 0; const StepReport& step : plan.steps) {
-    std::string layer = without_numbers(step.layer);
+    std::string layer = family_of(step.layer);
     // TensorRT's layers have no signatures, so those of about one time count as alike.
     if (is_tensorrt(plan)) layer += fmt::format(" {:.0f}", 2 * std::log2(step.time_us()));
     const auto [place, is_new] = places.try_emplace({layer, step.signature, step.precision, step.kernel}, rows.size());
@@ -76,8 +114,8 @@ Group group_of(const StepReport& step) {
   return step.kind == "copy" || (step.kind != "gather" && only_converts(step)) ? Group::kOverhead : Group::kOther;
 }
 
-std::array<GroupTotal, kGroupNames.size()> total_groups(const PlanReport& plan) {
-  std::array<GroupTotal, kGroupNames.size()> totals;
+GroupTotals total_groups(const PlanReport& plan) {
+  GroupTotals totals;
   for (std::size_t i = 0; i < totals.size(); ++i) totals.at(i).name = kGroupNames.at(i);
   for (const StepReport& step : plan.steps) {
     GroupTotal& total = totals.at(static_cast<std::size_t>(group_of(step)));

@@ -19,6 +19,8 @@ struct Row {
   std::string name{}, layer{};
   /// Of all its steps together.
   double time_us = 0;
+
+  double time_of_one_us() const { return time_us / static_cast<double>(steps.size()); }
 };
 
 Row make_row(const PlanReport& plan, std::vector<int> steps);
@@ -38,7 +40,9 @@ struct GroupTotal {
 };
 
 /// For each `Group`.
-std::array<GroupTotal, kGroupNames.size()> total_groups(const PlanReport& plan);
+using GroupTotals = std::array<GroupTotal, kGroupNames.size()>;
+
+GroupTotals total_groups(const PlanReport& plan);
 
 inline bool is_tensorrt(const PlanReport& plan) { return plan.target == "tensorrt"; }
 

@@ -1,6 +1,8 @@
 // Reads fusible's own JSON, and TensorRT's profiles as users export or paste them.
 #include <algorithm>
 #include <charconv>
+#include <iostream>
+#include <iterator>
 #include <ranges>
 
 #include "base/error.h"
@@ -179,14 +181,13 @@ std::vector<PlanReport> read_any(std::string_view text) {
 
 bool is_utf16(std::string_view text) { return text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"); }
 
-}  // namespace
-
-bool is_text_file(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
-  // ONNX and engine files have control characters among their first bytes.
-  const auto is_text = [](unsigned char byte) { return byte >= ' ' || std::isspace(byte) != 0 || byte == '\x1b'; };
-  return !file.bytes.empty() && (is_utf16(file.bytes) || std::ranges::all_of(file.bytes.substr(0, 256), is_text));
+// ONNX and engine files have control characters among their first bytes.
+bool is_text(std::string_view bytes) {
+  const auto is_plain = [](unsigned char byte) { return byte >= ' ' || std::isspace(byte) != 0 || byte == '\x1b'; };
+  return !bytes.empty() && (is_utf16(bytes) || std::ranges::all_of(bytes.substr(0, 256), is_plain));
 }
+
+}  // namespace
 
 std::vector<PlanReport> parse_profiles(std::string_view text) {
   require(!is_utf16(text), "it is UTF-16 text; save it as UTF-8");
@@ -201,12 +202,21 @@ std::vector<PlanReport> parse_profiles(std::string_view text) {
   }
 }
 
-PlanReport read_profile(const std::filesystem::path& path) {
+std::vector<PlanReport> read_profiles(const std::filesystem::path& path) {
+  if (path == "-") {
+    const std::string text(std::istreambuf_iterator<char>(std::cin), {});
+    return in_context("standard input", [&] { return parse_profiles(text); });
+  }
   const MappedFile file = map_file(path);
-  std::vector<PlanReport> plans = in_context(path.string(), [&] { return parse_profiles(file.bytes); });
-  require(plans.size() == 1, "{} holds {} profiles; keep one, or give `compare` a file with two", path.string(),
+  if (!is_text(file.bytes)) return {};
+  return in_context(path.string(), [&] { return parse_profiles(file.bytes); });
+}
+
+std::optional<PlanReport> read_profile(const std::filesystem::path& path) {
+  std::vector<PlanReport> plans = read_profiles(path);
+  require(plans.size() <= 1, "{} holds {} profiles; keep one, or give `compare` a file with two", path.string(),
           plans.size());
-  return std::move(plans[0]);
+  return plans.empty() ? std::nullopt : std::optional(std::move(plans[0]));
 }
 
 }  // namespace fusible

@@ -108,7 +108,7 @@ StepReport decode_tensorrt_name(const std::string& name) {
   Words ops;
   if (name.starts_with("Reformatting")) {
     step.kind = "copy";
-  } else if (name.starts_with("{ForeignNode")) {
+  } else if (is_undivided(name)) {
     add_words(plain, /*splits_at_capitals=*/false, ops);
     if (std::ranges::any_of(ops, [](const std::string& op) { return has(kAnchors[1].words, op); })) step.kind = "rnn";
     step.notes = {

@@ -5,8 +5,10 @@
 #include <set>
 
 #include "fusible/report.h"
+#include "fusible/timing.h"
 #include "report/format.h"
 #include "report/rows.h"
+#include "report/tensorrt_names.h"
 
 namespace fusible {
 namespace {
@@ -32,6 +34,25 @@ std::string summary(const PlanReport& plan) {
   return text;
 }
 
+std::string name_slowest(const PlanReport& plan, std::span<const Row> rows) {
+  const Row& row = *std::ranges::max_element(rows, {}, &Row::time_of_one_us);
+  return fmt::format("The slowest step is {}, at {}, or {} of the time.\n",
+                     printable(label_of({.name = row.name, .layer = row.layer})), duration(row.time_of_one_us()),
+                     percentage(row.time_of_one_us(), plan.time_us()));
+}
+
+// Such a part counts with the rest, which would hide that the profile says little.
+std::string tell_undivided(const PlanReport& plan) {
+  double time_us = 0;
+  for (const StepReport& step : plan.steps) time_us += is_undivided(step.name) ? step.time_us() : 0;
+  if (time_us == 0) return "";
+  return fmt::format(
+      "{} of the time is in ForeignNodes, whose kernels the profile does not tell apart. From TensorRT 10, building "
+      "with "
+      "--profilingVerbosity=detailed shows them.\n",
+      percentage(time_us, plan.time_us()));
+}
+
 std::vector<std::string> cells_of(const PlanReport& plan, const Row& row) {
   const StepReport& step = plan.steps[row.steps[0]];
   const auto repeats = static_cast<double>(row.steps.size());
@@ -39,7 +60,7 @@ std::vector<std::string> cells_of(const PlanReport& plan, const Row& row) {
   return {std::to_string(row.steps[0] + 1),
           repeats > 1 ? fmt::format("x{}", repeats) : "",
           percentage(row.time_us, plan.time_us()),
-          plan.measured_us ? duration(row.time_us / repeats) : "",
+          plan.measured_us ? duration(row.time_of_one_us()) : "",
           if_planned(duration(step.predicted_us)),
           plan.measured_us && step.limit_us > 0 ? percentage(step.limit_us * repeats, row.time_us) : "",
           step.bound,
@@ -105,9 +126,12 @@ std::string details(const PlanReport& plan, const Row& row) {
 
 std::string to_text(const PlanReport& plan) {
   std::vector<Row> rows = fold_steps(plan);
-  if (plan.measured_us) std::ranges::stable_sort(rows, std::greater(), &Row::time_us);
+  // By one step, so that a layer which stands out is not buried under the sum of many ordinary ones.
+  if (plan.measured_us) std::ranges::stable_sort(rows, std::greater(), &Row::time_of_one_us);
   std::string text = summary(plan);
+  if (!plan.measured_us && plan.steps.size() > 1 && plan.time_us() > 0) text += name_slowest(plan, rows);
   if (!rows.empty()) text += step_table(plan, rows) + group_table(plan);
+  if (is_tensorrt(plan)) text += tell_undivided(plan);
   for (const Row& row : rows) text += details(plan, row);
   if (!plan.removed.empty()) text += "\nRemoved, at no cost:\n";
   for (const Removal& removal : plan.removed) {

@@ -7,6 +7,7 @@
 #include <future>
 
 #include "base/scalar.h"
+#include "compile/describe.h"
 #include "engine/state.h"
 #include "fusible/timing.h"
 #include "kernels/work.h"
@@ -129,7 +130,7 @@ void conclude(Verification& report) {
                                 label_of({.name = first->name, .layer = first->layer}), say_trouble(*first));
 }
 
-void add_steps(const SegmentCall& call, bool has_tolerance, Verification& report) {
+void add_steps(const SegmentCall& call, const Origins& origins, bool has_tolerance, Verification& report) {
   CompiledModel& model = *call.engine.state().compiled;
   const std::vector<Tensor> arguments = order_inputs(call.engine.inputs(), call.inputs);
   NamedShapes shapes;
@@ -139,7 +140,7 @@ void add_steps(const SegmentCall& call, bool has_tolerance, Verification& report
     if (!has_tolerance) report.tolerance = std::max(report.tolerance, tolerance_of(step.region));
   }
   Verification part{.tolerance = report.tolerance};
-  for (const StepReport& step : call.engine.plan(shapes).steps) {
+  for (const StepReport& step : finish_plan(call.engine.plan(shapes), {}, origins).steps) {
     part.steps.push_back({step.name, step.layer, step.precision, step.sources});
   }
   check_steps(stepper, model.lowered().fused_graph, arguments, part);
@@ -171,7 +172,8 @@ Verification verify(const Engine& engine, const NamedTensors& inputs, std::optio
   Verification report{.device = name_of(engine.device()), .tolerance = tolerance.value_or(tolerance_of({}))};
   const std::string& target = engine.state().settings.target;
   if (engine.device() == Device{} && !target.empty() && target != "cpu") report.device += ", rounding as on " + target;
-  for (const SegmentCall& call : trace_segments(engine, on_host)) add_steps(call, tolerance.has_value(), report);
+  for (const SegmentCall& call : trace_segments(engine, on_host))
+    add_steps(call, engine.state().settings.origins, tolerance.has_value(), report);
   for (const Tensor& reference : expected.get()) {
     const std::string& name = engine.outputs()[report.outputs.size()].name;
     const Tensor& output = outputs.at(name);

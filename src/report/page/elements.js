@@ -42,6 +42,7 @@ function tableCard(title, allColumns, items, { sortBy, colourOf, searchIn = () =
     words: [...columns.map((column) => textOf(column, item)), searchIn(item)].join("\n").toLowerCase(),
   }));
   const search = html("input", { type: "search", placeholder: "Search", "aria-label": "Search", oninput: () => draw() });
+  const query = () => search.value.trim().toLowerCase();
   const body = html("tbody");
   const footer = html("p", { class: "bar" });
   const heads = columns.map((column) =>
@@ -54,11 +55,11 @@ function tableCard(title, allColumns, items, { sortBy, colourOf, searchIn = () =
       const style = column.show ? "number" : column.wraps ? "wraps" : "";
       return html("td", { class: style }, column.keyed ? html("span", { class: `key ${colourOf(item)}` }, text) : text);
     });
-    return html("tr", onChoose ? { onclick: () => onChoose(item) } : {}, cells);
+    return html("tr", onChoose ? { onclick: () => onChoose(item, query()) } : {}, cells);
   }
 
   function draw(most = PAGE) {
-    const found = entries.filter((entry) => entry.words.includes(search.value.trim().toLowerCase()));
+    const found = entries.filter((entry) => entry.words.includes(query()));
     body.replaceChildren(...found.slice(0, most).map(makeRow));
     footer.replaceChildren(faint(`${Math.min(found.length, most)} of ${found.length} rows`));
     if (found.length > most) footer.append(html("button", { onclick: () => draw(4 * most) }, "Show more"));

@@ -100,7 +100,7 @@ class PlanView {
     const picture = plot(across, up, (x, y) => {
       const at = (perByte, perUs) => [x(perByte), y(1e6 * perUs)];
       const first = Math.max(x.least, y.least / 1e6 / bandwidth);
-      const limits = `${quantity(1e6 * bandwidth, "B/s")}, and ${quantity(1e6 * peak, "FLOP/s")} in 16 bits`;
+      const limits = `${quantity(1e6 * bandwidth, "B/s")}, and ${quantity(1e6 * peak, "FLOP/s")}${this.plan.target === "cpu" ? "" : " in 16 bits"}`;
       const dots = rows.toSorted((a, b) => b.total - a.total).map((row) => {
         const radius = 3.5 + 14 * Math.sqrt(row.total / timeOf(this.plan));
         const tip = `${labelOf(row)}\n${quantity(1e6 * rate(row), "FLOP/s")}`;
@@ -150,6 +150,7 @@ class PlanView {
   table() {
     const ifPlanned = (value) => (row) => (this.hasWork ? value(row) : undefined);
     const isMeasured = "measured_us" in this.plan;
+    const wordsOf = (step) => [step.layer, ...step.sources, ...step.fused].join("\n");
     const columns = [
       { title: "#", value: (row) => row.place + 1, show: String },
       { title: "layer", value: (row) => row.layer, wraps: true },
@@ -167,11 +168,11 @@ class PlanView {
       { title: "dependent", value: (row) => (row.dependent_steps > 1 ? row.dependent_steps : undefined), show: String },
     ];
     return tableCard("Steps", columns, this.rows, {
-      sortBy: "share",
+      sortBy: isMeasured ? "measured" : "predicted",
       colourOf: (row) => row.colour,
-      searchIn: (row) => row.all.flatMap((step) => [step.layer, ...step.sources, ...step.fused]).join("\n"),
-      onChoose: (row) => {
-        this.choose(row.place);
+      searchIn: (row) => row.all.map(wordsOf).join("\n"),
+      onChoose: (row, query) => {
+        this.choose((row.all.find((step) => wordsOf(step).toLowerCase().includes(query)) ?? row).place);
         this.details.scrollIntoView({ block: "nearest" });
       },
     });
@@ -191,7 +192,8 @@ class PlanView {
   sections() {
     if (this.steps.length === 0) return [this.removals()];
     const pictures = this.hasWork && html("div", { class: "pair" }, this.roofline(), this.graph());
-    this.choose(this.rows.reduce((a, b) => (b.total > a.total ? b : a)).place);
+    // Once it is in the page, where the graph can scroll to it.
+    queueMicrotask(() => this.choose(this.rows.reduce((a, b) => (b.each > a.each ? b : a)).place));
     return [pictures, html("section", {}, this.details), this.table(), this.removals()];
   }
 }

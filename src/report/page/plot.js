@@ -13,9 +13,10 @@ function makeScale({ values, linear, ticks }, from, to) {
   const [low, high] = [(places[0] ?? 0) - margin, (places.at(-1) ?? 0) + margin];
   const scale = (value) => from + ((to - from) * ((linear ? value : Math.log10(value)) - low)) / (high - low);
   const decades = Array.from({ length: Math.ceil(high - low) + 1 }, (_, i) => Math.floor(low) + i);
+  const factors = high - low < 1 ? [1, 1.5, 2, 3, 5, 7] : high - low < 2.5 ? [1, 2, 5] : [1];
   const powers = decades
     .filter((decade) => decade % Math.ceil(decades.length / 9) === 0)
-    .flatMap((decade) => (high - low < 2.5 ? [1, 2, 5] : [1]).map((factor) => factor * 10 ** decade));
+    .flatMap((decade) => factors.map((factor) => factor * 10 ** decade));
   [scale.least, scale.most] = linear ? [low, high] : [10 ** low, 10 ** high];
   scale.ticks = (ticks ?? (linear ? roundTicks(high, Math.min(high, 10)) : powers)).filter(
     (tick) => scale.least <= tick && tick <= scale.most,

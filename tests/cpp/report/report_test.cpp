@@ -2,7 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "compile/describe.h"
+#include "fusible/compare.h"
 #include "report/json.h"
+#include "report/rows.h"
 
 namespace fusible {
 namespace {
@@ -72,6 +75,7 @@ TEST(Report, JsonReadsBackWhole) {
 TEST(Report, TextIsAnAlignedTable) {
   EXPECT_EQ(to_text(make_plan()), R"(Plan for h100: 2 steps, 3.20 GFLOP, 124.5 us predicted
 1234 parameters, 4.94 kB of weights, 1.00 MB of workspace
+The slowest step is /LSTM: lstm, at 122.0 us, or 98.0% of the time.
 
 #  share  predicted  bound          work  traffic  dependent  kind       precision  step  layer
 1  98.0%   122.0 us  latency  3.20 GFLOP  52.0 MB         60  rnn        fp16       lstm  /LSTM
@@ -100,6 +104,37 @@ TEST(Report, AProfileFoldsRepeatedLayersAndPutsTheSlowestFirst) {
 2     x3  80.0%   16.0 us     0.0 us     50.0%  0 FLOP      0 B  gemm  product  /h.{9..11}/fc1
 1     x3  20.0%    4.0 us     0.0 us            0 FLOP      0 B  copy  copy     /h.{9..11}
 )"));
+}
+
+TEST(Report, AFoldedRowNamesOnlyItsOwnLayers) {
+  const auto fold = [](std::initializer_list<const char*> layers) {
+    PlanReport plan;
+    for (const char* layer : layers) plan.steps.push_back({.layer = layer});
+    const std::vector<report::Row> rows = report::fold_steps(plan);
+    EXPECT_EQ(rows.size(), 1);
+    return rows[0].layer;
+  };
+  EXPECT_EQ(fold({"/h.8", "/h.9", "/h.10", "/h.12"}), "/h.{8..10,12}");
+  EXPECT_EQ(fold({"/s.0/l.1", "/s.0/l.2", "/s.1/l.0"}), "/s.{0..1}/l.{0..2}");
+  EXPECT_EQ(fold({"Add_5", "Add_28", "Add_49", "Add_100"}), "Add_{5..100}");
+  EXPECT_EQ(fold({"/LSTM", "/LSTM_1", "/LSTM_2"}), "/LSTM .. /LSTM_2");
+}
+
+TEST(Report, WhatLayersShareDoesNotNameThem) {
+  const PlanReport plan{.steps = {{.kind = "attention", .sources = {"/h.0/Where", "/h.0/Softmax"}},
+                                  {.kind = "attention", .sources = {"/h.0/Where", "/h.1/Softmax"}}}};
+  EXPECT_EQ(finish_plan(plan, {}, {}).steps[1].layer, "/h.1");
+}
+
+TEST(Report, AComparisonBlamesNoStepOfAKindThatCostsLess) {
+  const auto step = [](const char* name, const char* kind, double us) {
+    return StepReport{.name = name, .kind = kind, .signature = name, .predicted_us = us, .layer = name};
+  };
+  const PlanReport fast{.predicted_us = 10, .steps = {step("theirs", "gemm", 10)}};
+  const PlanReport slow{.predicted_us = 14, .steps = {step("ours", "gemm", 9), step("cast", "copy", 5)}};
+  EXPECT_THAT(compare({"a", fast}, {"b", slow}, {}).sentences,
+              testing::IsSupersetOf({testing::StartsWith("It has 2 steps against 1."),
+                                     testing::StartsWith("The largest part is cast.")}));
 }
 
 TEST(Report, NamesMayBeAnyBytes) {

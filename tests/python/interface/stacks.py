@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import torch
 from onnx import helper
 
@@ -25,3 +26,19 @@ def mlp(path, widths, names=None, dtype=np.float32, gain=1.0):
 def encoder(width=64, layers=3):
     layer = torch.nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
     return torch.nn.TransformerEncoder(layer, layers, enable_nested_tensor=False).eval()
+
+
+def node_names(graph):
+    for place, node in enumerate(graph.node):
+        yield node.name or f"{node.op_type}_{place}"
+        for attribute in node.attribute:
+            yield from node_names(attribute.g)
+
+
+def reasons_for_all_nodes(path, report):
+    """Checks that each node is in a step or is removed, and gives the reasons by node."""
+    plan = report.to_dict()
+    in_steps = {source for step in plan["steps"] for source in step["sources"]}
+    removed = [source for removal in plan["removed"] for source in removal["sources"]]
+    assert sorted([*in_steps, *removed]) == sorted(node_names(onnx.load(path).graph))
+    return {source: removal["reason"] for removal in plan["removed"] for source in removal["sources"]}

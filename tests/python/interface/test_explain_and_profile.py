@@ -31,12 +31,15 @@ def test_flops_agree_with_hand_counts(lstm, target):
     assert plan["is_estimate"] == (target != "h100")
 
 
+def test_overlapping_windows_count_each_element_once():
+    [step] = fusible.explain(torch.nn.MaxPool1d(50, stride=1), torch.zeros(1, 1, 1000), target="h100").to_dict()[
+        "steps"
+    ]
+    assert step["bytes"] == 4 * (1000 + 951)
+
+
 def assert_every_node_is_explained(path, **options):
-    plan = fusible.explain(path, **options).to_dict()
-    in_steps = {source for step in plan["steps"] for source in step["sources"]}
-    removed = [source for removal in plan["removed"] for source in removal["sources"]]
-    assert sorted([*in_steps, *removed]) == sorted(node.name for node in onnx.load(path).graph.node)
-    return {source: removal["reason"] for removal in plan["removed"] for source in removal["sources"]}
+    return stacks.reasons_for_all_nodes(path, fusible.explain(path, **options))
 
 
 @pytest.mark.parametrize("target", ["h100", "cpu"])
@@ -65,9 +68,40 @@ def test_repeated_layers_fold_and_steps_say_what_they_hold():
 
 
 def test_a_layer_made_eight_times_wider_is_the_top_line(command, device, tmp_path):
-    model = stacks.mlp(tmp_path / "m.onnx", [512, 512, 512, 4096], ["/first", "/second", "/wide"])
-    result = command("profile", model, "--shape", "x=1024x512", "--device", device, "--seconds", "0")
-    assert table_of(result.stdout)[0].endswith(" /wide")
+    # The other layers share a row, and together they take longer.
+    model = stacks.mlp(tmp_path / "m.onnx", [512] * 21 + [4096])
+    arguments = [model, "--shape", "x=1024x512", "--device", device]
+    top, *others = table_of(command("profile", *arguments, "--seconds", "0").stdout)
+    assert top.endswith(" /layers.20")
+    assert len(others) < 6
+    assert "The slowest step is /layers.20: product" in command("explain", *arguments).stdout
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = torch.nn.Linear(320, 640), torch.nn.Linear(640, 320)
+
+    def forward(self, x):
+        return x + self.down(self.up(x).relu())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False], ids=["named by the Dynamo exporter", "unnamed"])
+def test_layers_have_their_modules_names_where_nodes_do_not(dynamo, tmp_path):
+    module, path = torch.nn.Sequential(Block(), Block()).eval(), tmp_path / "m.onnx"
+    torch.onnx.export(module, (torch.zeros(8, 320),), path, dynamo=dynamo, verbose=False)
+    if not dynamo:
+        model = onnx.load(path)
+        for node in model.graph.node:
+            node.name = ""
+        onnx.save(model, path)
+    fusible.compile(path, device="cpu").save(tmp_path / "m.engine")
+    engine = fusible.load(tmp_path / "m.engine", device="cpu")
+    for report in [fusible.explain(path, target="cpu"), engine.plan(), fusible.verify(engine)]:
+        assert [step["layer"] for step in report.to_dict()["steps"]] == ["0.up", "0.down", "1.up", "1.down"]
+    stacks.reasons_for_all_nodes(path, engine.plan())
+    assert "{0..1}.up" in str(engine.plan())
 
 
 def test_a_profile_is_the_plan_with_times_that_add_up(engine):

@@ -91,6 +91,14 @@ def test_ten_thousand_steps(show, model, tmp_path):
     assert "/n9999" in page.locator(".node.chosen").text_content()
 
 
+def test_the_graph_starts_at_the_slowest_step_and_a_search_finds_one_within_a_row(show, tmp_path):
+    page = show(fusible.explain(stacks.mlp(tmp_path / "m.onnx", [64] * 40 + [4096]), target="cpu"))
+    assert "/layers.39" in page.locator(".node.chosen").text_content()
+    card(page, "Steps").get_by_role("searchbox").fill("layers.17/")
+    card(page, "Steps").locator("tbody tr").click()
+    assert "/layers.17" in page.locator(".node.chosen").text_content()
+
+
 def test_a_comparison_shows_its_sentences_and_where_a_sweep_crosses(show, lstm, tmp_path):
     wide = samples.Lstm(tmp_path / "wide.onnx", hidden=64).path
     sides = {"target": "h100", "second_options": {"target": "cpu"}, "names": (ODD_NAME, "cpu")}

@@ -127,6 +127,12 @@ def test_two_profiles_align_by_layer(command, tmp_path):
     assert list(added.values()) == [-3000, -2000, 100, -99, -1, 0]
     assert_names(comparison["sentences"], ["3.50 times as long", "5.00 ms more on casts", "__myl_Cast_myl0_3"])
     assert "holds 2 profiles" in command("profile", "both.log", status=1).stderr
+    assert fusible.compare(tmp_path / "both.log").to_dict()["differences"] == comparison["differences"]
+
+
+def test_a_profile_says_how_much_of_it_is_not_divided(read):
+    assert "75.0% of the time is in ForeignNodes" in str(read(as_log({"{ForeignNode[/Cast.../Add]}": 3, "Conv_0": 1})))
+    assert "ForeignNode" not in str(read(LOG))
 
 
 def test_layers_align_across_front_ends(read):
