@@ -17,11 +17,12 @@ struct Check {
   std::string layer{}, precision{};
   std::vector<std::string> sources{};
   Finding finding = Finding::kNotChecked;
-  /// |result - reference| / |reference| in the L2 norm, over the elements that are finite in both.
+  /// |result - reference| / |reference| in the L2 norm, over the elements that are finite in both. For integers,
+  /// the share of elements that differ if that is less.
   double error = 0;
   /// The reference's largest finite magnitude.
   double largest = 0;
-  /// For NaN or an infinity: whether exact arithmetic, rounded to the model's types, has it too.
+  /// For NaN or an infinity: whether exact arithmetic, rounded to the model's types, has one at any of those places.
   bool is_in_reference = false;
   /// The type that the values are stored in.
   DType dtype = DType::kF32;

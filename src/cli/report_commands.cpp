@@ -77,6 +77,7 @@ std::array<Request, 2> split_request(const Request& request) {
 std::string name_side(const Request& side, const Request& other) {
   const auto file_name = [](const Request& of) { return std::filesystem::path(of.model).filename().string(); };
   std::string name = side.model != other.model && file_name(side) == file_name(other) ? side.model : file_name(side);
+  if (name == "-") name = "standard input";
   if (side.precision != other.precision) name += " in precision " + side.precision;
   if (side.device != other.device) name += " on " + side.device;
   if (side.target != other.target) name += " for " + side.target;

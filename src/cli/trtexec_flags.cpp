@@ -97,7 +97,7 @@ void add_report_flags(CLI::App& app, TrtexecRequest& request) {
 
 void add_reference_flags(CLI::App& app, AccuracyCheck& check) {
   const auto add_repeated = [&](const std::string& name, const std::string& help) {
-    return app.add_option(name, help)->expected(1)->take_all();
+    return app.add_option(name, help)->type_name("TEXT")->expected(1)->take_all();
   };
   add_repeated("--loadInputs", "Files of raw bytes, as NAME:FILE,...; other inputs are random");
   add_repeated("--loadRefOutputs", "The outputs that those inputs should give, in the same form");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 namespace fusible {
 namespace {
@@ -35,30 +36,28 @@ double count_flops(const Problem& problem) {
   return elements * static_cast<double>(std::ranges::count_if(region.program.instructions(), is_arithmetic));
 }
 
-// Overlapping windows go over an element several times.
+// The bytes that go to or from a buffer, and the part of it that they lie in.
 struct Traffic {
-  double moved = 0, distinct = 0;
+  double bytes = 0;
+  double start = -HUGE_VAL, end = HUGE_VAL;
 };
 
 Traffic count_bytes(const Problem& problem, const Access& access) {
-  if (access.buffer < 0) return {};
   // The rows that a gather picks look like one repeated row in its view.
   const bool is_gathered = problem.region.as<anchor::Gather>() != nullptr && &access == problem.region.operands.data();
   const auto width =
       access.fp4_blocks != 0 && access.dtype == DType::kE2M1 ? 0.5 : static_cast<double>(size_of(access.dtype));
-  double elements = 1;
-  double span = 1;
+  const double offset = width * problem.at(access.view.offset);
+  Traffic traffic{width, offset, offset + width};
   for (const Factor& factor : merge_axes(access.view.axes)) {
     const double size = problem.at(factor.size);
-    const double stride = std::abs(problem.at(factor.stride));
-    if (is_gathered || stride != 0 || size == 0) elements *= size;
-    span += stride * std::max(size - 1, 0.0);
+    const double stride = problem.at(factor.stride);
+    if (is_gathered || stride != 0 || size == 0) traffic.bytes *= size;
+    (stride < 0 ? traffic.start : traffic.end) += width * stride * std::max(size - 1, 0.0);
   }
-  if (problem.region.image && &access == problem.region.operands.data()) {
-    const double bytes = width * std::min(elements, problem.at(product(problem.region.image->shape)));
-    return {bytes, bytes};
-  }
-  return {width * elements, width * (is_gathered ? elements : std::min(elements, span))};
+  if (problem.region.image && &access == problem.region.operands.data())
+    return {std::min(traffic.bytes, width * problem.at(product(problem.region.image->shape)))};
+  return is_gathered ? Traffic{traffic.bytes} : traffic;
 }
 
 }  // namespace
@@ -80,12 +79,17 @@ double flops_per_clock(const Target& target, Operand operand) {
 Work count_work(const Problem& problem) {
   const Target& target = problem.target;
   Work work{.flops = count_flops(problem)};
+  std::map<int, Traffic> by_buffer;
   double moved = 0;
   for (const Access* access : problem.region.accesses()) {
-    const Traffic traffic = count_bytes(problem, *access);
-    work.bytes += traffic.distinct;
-    moved += traffic.moved;
+    if (access->buffer < 0) continue;
+    const Traffic own = count_bytes(problem, *access);
+    Traffic& all = by_buffer.try_emplace(access->buffer, Traffic{0, own.start, own.end}).first->second;
+    all = {all.bytes + own.bytes, std::min(all.start, own.start), std::max(all.end, own.end)};
+    moved += own.bytes;
   }
+  // Overlapping windows go over an element several times. That takes time, but is no traffic that they must have.
+  for (const auto& [buffer, traffic] : by_buffer) work.bytes += std::min(traffic.bytes, traffic.end - traffic.start);
   work.memory_us = moved / target.memory_bytes_per_us;
   const double rate = problem.region.as<anchor::Fp4Product>() != nullptr
                           ? 2 * flops_per_clock(target, Operand::kFp8)

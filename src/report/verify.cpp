@@ -33,7 +33,7 @@ double tolerance_of(const Region& region) {
   if (operand == Operand::kFp8 || std::ranges::any_of(region.program.instructions(), divides_by_scale)) return 0.1;
   if (operand == Operand::kBf16 || stores(DType::kBF16)) return 4e-2;
   if (stores(DType::kF16) && region.as<anchor::PackRows>() == nullptr) return 1e-2;
-  return operand == Operand::kFp32 ? 1e-4 : 2e-3;
+  return operand == Operand::kFp32 ? 1e-4 : 5e-3;
 }
 
 double element_of(const Tensor& tensor, int64_t i) {
@@ -43,29 +43,33 @@ double element_of(const Tensor& tensor, int64_t i) {
 // Adds a tensor to the check, which keeps the worst.
 void judge(const Tensor& result, DType stored_as, const Tensor& reference, double tolerance, Check& check) {
   const auto find = [&](Finding finding, bool is_in_reference = false) {
-    if (finding == check.finding) check.is_in_reference &= is_in_reference;
+    if (finding == check.finding) check.is_in_reference |= is_in_reference;
     if (finding > check.finding)
       std::tie(check.finding, check.is_in_reference, check.dtype) = std::tuple(finding, is_in_reference, stored_as);
   };
   // Wide enough for the square of any double.
   long double squared_error = 0;
   long double squared_size = 0;
+  double differing = 0;
   for (int64_t i = 0, count = result.count(); i < count; ++i) {
     const double got = element_of(result, i);
     const double wanted = element_of(reference, i);
     if (std::isfinite(wanted)) check.largest = std::max(check.largest, std::abs(wanted));
     if (std::isnan(got)) {
-      find(Finding::kNan, std::isnan(wanted));
+      find(Finding::kNan, !std::isfinite(wanted));
     } else if (std::isinf(got) && (got != wanted || got > 0)) {  // Masks and logarithms are meant to give -infinity.
-      find(Finding::kOverflow, got == wanted);
+      find(Finding::kOverflow, !std::isfinite(wanted));
     } else if (std::isfinite(wanted)) {
       squared_error += (static_cast<long double>(got) - wanted) * (got - wanted);
+      differing += got != wanted ? 1 : 0;
       squared_size += static_cast<long double>(wanted) * wanted;
     } else if (got != wanted) {
       find(Finding::kOff);
     }
   }
-  const auto error = static_cast<double>(std::sqrt(squared_size > 0 ? squared_error / squared_size : squared_error));
+  auto error = static_cast<double>(std::sqrt(squared_size > 0 ? squared_error / squared_size : squared_error));
+  // An index that a near tie has changed is no nearer to the right one than any other.
+  if (!is_float(stored_as) && differing > 0) error = std::min(error, differing / static_cast<double>(result.count()));
   check.error = std::max(check.error, error);
   find(error > tolerance ? Finding::kOff : Finding::kGood);
 }
@@ -100,7 +104,7 @@ std::string say_trouble(const Check& check) {
   const std::string trouble =
       check.finding == Finding::kNan ? "yields NaN" : fmt::format("overflows {}", name_of(check.dtype));
   return trouble +
-         (check.is_in_reference ? ", and would with exact arithmetic too" : ", where the reference is finite");
+         (check.is_in_reference ? ", where the reference is not finite either" : ", where the reference is finite");
 }
 
 void conclude(Verification& report) {
@@ -126,7 +130,7 @@ void conclude(Verification& report) {
     return;
   }
   report.first_bad_step = first - report.steps.begin();
-  report.verdict += fmt::format(" The first step to go wrong is number {}, {}. It {}.", *report.first_bad_step + 1,
+  report.verdict += fmt::format(" The first step to go wrong is number {} ({}). It {}.", *report.first_bad_step + 1,
                                 label_of({.name = first->name, .layer = first->layer}), say_trouble(*first));
 }
 

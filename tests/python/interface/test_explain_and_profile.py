@@ -31,11 +31,10 @@ def test_flops_agree_with_hand_counts(lstm, target):
     assert plan["is_estimate"] == (target != "h100")
 
 
-def test_overlapping_windows_count_each_element_once():
-    [step] = fusible.explain(torch.nn.MaxPool1d(50, stride=1), torch.zeros(1, 1, 1000), target="h100").to_dict()[
-        "steps"
-    ]
-    assert step["bytes"] == 4 * (1000 + 951)
+@pytest.mark.parametrize("window", [3, 50])
+def test_overlapping_windows_count_each_element_once(window):
+    plan = fusible.explain(torch.nn.MaxPool1d(window, stride=1), torch.zeros(1, 1, 1000), target="h100").to_dict()
+    assert [step["bytes"] for step in plan["steps"]] == [4 * (1000 + 1001 - window)]
 
 
 def assert_every_node_is_explained(path, **options):

@@ -92,3 +92,17 @@ def test_the_first_step_that_is_off_is_named(tmp_path):
 def test_the_minus_infinity_of_a_mask_is_no_overflow(device, tmp_path):
     model = samples.save(tmp_path / "m.onnx", "y = Log(x)", {"x": normal(3)})
     assert fusible.verify(model, np.float32([0, 1, 2]), device=device)
+
+
+def test_a_nan_of_the_models_own_stays_so_where_rounding_adds_some(tmp_path):
+    inputs = {"x": normal(2000, 64)}
+    model = samples.save(tmp_path / "m.onnx", "p = MatMul(x, w) y = Log(p)", inputs, constants={"w": normal(64, 64)})
+    assert first_bad(fusible.verify(model, inputs, target="h100"))[1:] == ("nan", True)
+
+
+def test_a_few_near_ties_do_not_fail_an_argmax(tmp_path):
+    inputs, nodes = {"x": normal(5000, 64)}, "p = MatMul(x, w) y = ArgMax<axis = 1>(p)"
+    model = samples.save(tmp_path / "m.onnx", nodes, inputs, constants={"w": normal(64, 200, seed=1)})
+    verification = fusible.verify(model, inputs, target="h100")
+    assert verification
+    assert verification.to_dict()["outputs"][0]["error"] > 0
