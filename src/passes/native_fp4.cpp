@@ -8,6 +8,7 @@
 #include "passes/idioms.h"
 #include "passes/join.h"
 #include "passes/packed_weights.h"
+#include "passes/simplify.h"
 
 namespace fusible {
 namespace {
@@ -35,7 +36,8 @@ bool is_dense(const Access& access) {
 // What the library can do with a sum.
 struct Epilogue {
   double factor = 1;
-  std::optional<int> bias_load{};
+  /// The program of the bias over the product's loads, if there is one.
+  std::optional<Program> bias{};
   Activation activation = Activation::kNone;
 };
 
@@ -43,6 +45,43 @@ std::optional<double> match_scaled_sum(Term term) {
   const auto is_sum = [](Term x) { return x.is(kInput) && x.get().input_index() == 0; };
   if (is_sum(term)) return 1;
   return term.is(kMultiply) && is_sum(term[0]) ? term[1].constant() : std::nullopt;
+}
+
+struct Addend {
+  Term term;
+  bool is_negated = false;
+};
+
+void find_addends(Addend sum, std::vector<Addend>& addends) {
+  if (!sum.term.is(kAdd) && !sum.term.is(kSubtract)) {
+    addends.push_back(sum);
+    return;
+  }
+  find_addends({sum.term[0], sum.is_negated}, addends);
+  find_addends({sum.term[1], sum.is_negated != sum.term.is(kSubtract)}, addends);
+}
+
+// The sum of the addends in `dtype`, if it follows from loads that are the same in every row. Input 0 is the first
+// load.
+std::optional<Program> add_up_bias(const Region& product, std::span<const Addend> addends, DType dtype) {
+  Program program = product.program;
+  int sum = -1;
+  for (const auto& [term, is_negated] : addends) {
+    const int value = is_negated ? program.apply(kNegate, {term.number()}) : term.number();
+    sum = sum < 0 ? value : program.apply(kAdd, {sum, value});
+  }
+  program.add_output(program.cast(sum, dtype));
+  program = simplify(program.keep_outputs(std::array{1}), {});
+  Program bias;
+  std::vector<int> arguments(1 + product.loads.size(), -1);
+  for (const Instruction& step : program.instructions()) {
+    if (step.opcode != kInput) continue;
+    const int load = step.input_index() - 1;
+    if (load < 0 || single_stride(product.loads[load].view.axes[1]) != 0) return std::nullopt;
+    arguments[load + 1] = bias.input(load, step.dtype);
+  }
+  bias.add_output(bias.inline_call(program, arguments)[0]);
+  return bias;
 }
 
 std::optional<Epilogue> match_epilogue(const Region& product) {
@@ -55,18 +94,16 @@ std::optional<Epilogue> match_epilogue(const Region& product) {
     epilogue.activation = Activation::kRelu;
     term = term[0];
   }
-  for (int side = 0; side < 2 && term.is(kAdd); ++side) {
-    if (!term[side].is(kCast) || !term[side][0].is(kInput) || term[side][0].dtype() != store.dtype) continue;
-    epilogue.bias_load = term[side][0].get().input_index() - 1;
-    const Access& bias = product.loads[*epilogue.bias_load];
-    if (single_stride(bias.view.axes[1]) != 0 || single_stride(bias.view.axes[2]) != 1 || bias.view.offset != 0)
-      return std::nullopt;
-    term = term[1 - side];
-    break;
-  }
-  const auto factor = match_scaled_sum(term);
-  epilogue.factor = factor.value_or(0);
-  return factor ? std::optional(epilogue) : std::nullopt;
+  std::vector<Addend> addends;
+  find_addends({term}, addends);
+  const auto sum =
+      std::ranges::find_if(addends, [](const Addend& x) { return !x.is_negated && match_scaled_sum(x.term); });
+  if (sum == addends.end()) return std::nullopt;
+  epilogue.factor = match_scaled_sum(sum->term).value_or(0);
+  addends.erase(sum);
+  if (addends.empty()) return epilogue;
+  epilogue.bias = add_up_bias(product, addends, store.dtype);
+  return epilogue.bias ? std::optional(epilogue) : std::nullopt;
 }
 
 // The global scale, if the program only quantizes its input as `formulas::nvfp4` does.
@@ -121,6 +158,7 @@ class Converter {
       if (rests.contains(i)) model_.regions.push_back(std::move(rests[i]));
       ++i;
     }
+    std::ranges::move(biases_, std::back_inserter(model_.regions));
   }
 
  private:
@@ -177,15 +215,36 @@ class Converter {
     return found->second;
   }
 
+  // The library takes one dense vector. Any other bias of constants is made one at load.
+  std::optional<Access> store_bias(const Region& product, const Program& bias) {
+    if (const Term result(bias, bias.outputs()[0]); result.is(kInput)) {
+      const Access& load = product.loads[result.get().input_index()];
+      if (single_stride(load.view.axes[2]) == 1 && load.view.offset == 0) return load;
+    }
+    const Dims shape{product.domain[2]};
+    std::vector<Access> loads;
+    for (const Access& load : product.loads) {
+      if (!load.is_constant || !load.view.offset.is_constant()) return std::nullopt;
+      loads.push_back(load.through({{load.view.axes[2]}, load.view.offset}));
+    }
+    const Access vector = model_.allocate(Buffer::Role::kDerived, product.stores[0].dtype, shape);
+    biases_.push_back(
+        {.domain = shape, .program = bias, .loads = loads, .stores = {vector}, .sources = product.sources});
+    View view = View::repeated(product.domain);
+    view.axes[2] = vector.view.axes[0];
+    return vector.through(view);
+  }
+
   // Returns the program that the library leaves to another step, if any.
   std::optional<Region> convert(Region& product) {
     Region rest = product;
     const auto epilogue = level_ == NativeFp4::kFused ? match_epilogue(product) : std::nullopt;
+    const auto bias = epilogue && epilogue->bias ? store_bias(product, *epilogue->bias) : std::nullopt;
     product.program = {};
     product.loads = {};
-    if (epilogue) {
-      product.anchor = anchor::Fp4Product{epilogue->factor, epilogue->bias_load.has_value(), epilogue->activation};
-      if (epilogue->bias_load) product.operands.push_back(rest.loads[*epilogue->bias_load]);
+    if (epilogue && bias.has_value() == epilogue->bias.has_value()) {
+      product.anchor = anchor::Fp4Product{epilogue->factor, bias.has_value(), epilogue->activation};
+      if (bias) product.operands.push_back(*bias);
       absorb_quantizer(product);
       return std::nullopt;
     }
@@ -249,6 +308,7 @@ class Converter {
   NativeFp4 level_;
   std::map<int, std::vector<int>> readers_, writers_;  // The regions of each buffer.
   std::map<std::pair<int, int64_t>, Fp4Operand> activations_;
+  std::vector<Region> biases_;
 };
 
 }  // namespace

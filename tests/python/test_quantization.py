@@ -292,6 +292,21 @@ def test_blackwell_plans_native_fp4_with_the_bias_and_the_quantizer_fused(tmp_pa
     assert [step["precision"] for step in steps] == ["fp32", "fp4", "fp4"]
 
 
+@pytest.mark.parametrize(("target", "precision"), [("h100", "fp16"), ("b200", "fp4")])
+@pytest.mark.parametrize("spelling", ["Sub", "Sum", "scaled", "number", "float32"])
+def test_a_bias_in_any_spelling_adds_no_step(tmp_path, target, precision, spelling):
+    writer, bias = Writer(normal(300, 64, dtype=np.float16)), normal(64, dtype=np.float16)
+    y, _ = writer.linear(writer.x, 64, "nvfp4", bias=None)
+    y = {
+        "Sub": lambda: writer.node("Sub", y, bias),
+        "Sum": lambda: writer.node("Sum", bias, y, bias * 2),
+        "scaled": lambda: writer.node("Add", y, writer.node("Mul", bias, np.float16(3))),
+        "number": lambda: writer.node("Add", y, bias[0]),
+        "float32": lambda: writer.cast(writer.node("Add", writer.node("Cast", y, to=1), normal(64))),
+    }[spelling]()
+    assert [step["precision"] for step in steps_of(save(writer.model(y), tmp_path), target)] == ["fp32", precision]
+
+
 def test_one_pass_does_what_the_fp4_library_cannot(tmp_path):
     writer = Writer(normal(300, 64, dtype=np.float16))
     hidden = writer.linear(writer.norm(writer.x), 256, "nvfp4")
