@@ -13,6 +13,9 @@ std::span<const Rule> sink_rules();
 std::span<const Rule> product_rules();
 std::span<const Rule> attention_rules();
 
+/// A recurrence with splats for its initial states, if an exporter has written those out for its example's batch.
+std::optional<Value> with_splat_states(Rewriter& rw, const Node& old);
+
 /// Runs all rules to a fixed point. `keeps_roundings` keeps every cast that can change a value.
 inline Graph canonicalize(const Graph& graph, RemovalLog& log, bool keeps_roundings = false) {
   std::vector<Rule> rules;
@@ -20,7 +23,8 @@ inline Graph canonicalize(const Graph& graph, RemovalLog& log, bool keeps_roundi
                            attention_rules(), product_rules()}) {
     rules.insert(rules.end(), table.begin(), table.end());
   }
-  return Rewriter::run(graph, rules, log, keeps_roundings);
+  return Rewriter::run(graph, rules, log, keeps_roundings,
+                       [&](Rewriter& rw, int node) { return with_splat_states(rw, graph.nodes()[node]); });
 }
 
 // These depend on what else uses a value, which a rule cannot know. They run after the rules, in this order.

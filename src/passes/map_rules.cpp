@@ -121,6 +121,17 @@ Value add_splat(Rewriter& rw, Scalar value, const TensorType& type) {
   return rw.add(ops::Expand{type.shape}, {rw.add(ops::Constant{"", scalar}, {})});
 }
 
+std::optional<Value> with_splat_states(Rewriter& rw, const Node& old) {
+  const auto* recurrence = old.op.as<ops::Recurrence>();
+  if (recurrence == nullptr) return std::nullopt;
+  Node node = old;
+  for (Value& input : node.inputs) input = rw.moved(input);
+  for (Value& state : std::span(node.inputs).subspan(ops::Recurrence::kFirstState, recurrence->states)) {
+    if (const auto splat = splat_value(rw, state)) state = add_splat(rw, *splat, TensorType(rw.type(state)));
+  }
+  return rw.add(std::move(node));
+}
+
 std::span<const Rule> map_rules() { return kRules; }
 
 }  // namespace fusible

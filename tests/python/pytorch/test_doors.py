@@ -1,6 +1,7 @@
 """The benchmarks' networks, at small sizes, get the same plan from the module as from its ONNX export."""
 
 import pytest
+import torch
 from torch.export import Dim
 
 import fusible
@@ -30,3 +31,13 @@ def test_both_front_ends_give_one_plan(problem, tmp_path):
     from_module = fusible.explain(network.module, tuple(network.inputs.values()), dynamic_shapes=batch, target="h100")
     # PyTorch gives zeros for a row whose keys are all masked, and the older exporter's graph gives NaN.
     assert [step.removesuffix(" zeroes masked rows") for step in signatures(from_module)] == signatures(from_onnx)
+
+
+@pytest.mark.parametrize("problem", PROBLEMS[:2])
+@pytest.mark.filterwarnings("ignore")
+def test_the_zero_states_of_a_static_export_change_no_plan(problem, tmp_path):
+    network = networks.make(find_workloads(problem)[0].problem, "cpu")
+    inputs = tuple(network.inputs.values())
+    torch.onnx.export(network.module, inputs, tmp_path / "model.onnx", dynamo=False)
+    from_onnx = fusible.explain(tmp_path / "model.onnx", target="h100")
+    assert signatures(fusible.explain(network.module, inputs, target="h100")) == signatures(from_onnx)
