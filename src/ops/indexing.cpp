@@ -5,8 +5,7 @@ namespace {
 
 // Each point's row, if the axes that have indices were one.
 Value find_rows(Builder& b, const Dims& shape, std::span<const Value> indices) {
-  // An index out of range could alias another element. It makes the row -1, and at last one that the kernel reports.
-  constexpr double kPastAnyEnd = 0x1p62;
+  // An index out of range could alias another element. It makes the row -1, and at last the one past the end.
   require(indices.size() <= shape.size(), "has indices for {} axes, but the data has {}", indices.size(), shape.size());
   Value row = b.scalar(0.0, DType::kI64);
   for (std::size_t axis = 0; axis < indices.size(); ++axis) {
@@ -17,7 +16,8 @@ Value find_rows(Builder& b, const Dims& shape, std::span<const Value> indices) {
       return select((in[0] >= 0) & (index >= 0) & (index < size), in[0] * size + index, -1);
     });
   }
-  return b.map({row}, [&](auto in) { return select(in[0] < 0, kPastAnyEnd, in[0]); });
+  const Value end = b.size(product(std::span(shape).first(indices.size())));
+  return b.map({row, end}, [](auto in) { return select(in[0] < 0, in[1], in[0]); });
 }
 
 }  // namespace
