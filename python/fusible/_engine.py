@@ -113,7 +113,9 @@ class Engine:
 
         Only kernels that rested on the old values are compiled again. A CUDA graph must be captured anew.
         """
-        copies = _arrays.copy_to_host(by_name(weights, "weights"))
+        # torch.compile puts this in front of the names of the module that it wraps.
+        named = {name.removeprefix("_orig_mod."): value for name, value in by_name(weights, "weights").items()}
+        copies = _arrays.copy_to_host(named)
         self.synchronize()
         self._native = self._native.refit(copies)
 
@@ -180,7 +182,7 @@ def compile(
         return Engine(native)
     from fusible._torch.engine import ModuleEngine
 
-    return ModuleEngine(native, traced.convention, traced.results)
+    return ModuleEngine(native, traced)
 
 
 def load(path: Path, *, device: str = "auto") -> Engine:

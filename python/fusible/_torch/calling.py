@@ -8,7 +8,8 @@ import torch
 from torch.export import Dim
 
 from fusible._core import Error
-from fusible._torch.structure import PACKED_AXES, Constant, Path, Structure, parts_of, structure_of
+from fusible._torch.parts import Path, follow
+from fusible._torch.structure import PACKED_AXES, Constant, structure_of
 
 
 class Convention:
@@ -25,7 +26,7 @@ class Convention:
         self._positional += [f"{self._rest}.{i}" for i in range(len(args) - len(self._positional))]
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._count = len(args)
-        given = dict(zip(self._positional, args)) | dict(kwargs)
+        given = self.by_name(args, kwargs)
         self._structures = {name: structure_of(value, (name,)) for name, value in given.items()}
         self.paths = [path for structure in self._structures.values() for path in structure.paths()]
         self.is_flat = all(isinstance(value, torch.Tensor) for value in given.values()) and (
@@ -33,11 +34,14 @@ class Convention:
         )
         """Whether the tensors, in their order, are a whole call."""
 
-    def collect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
-        given = dict(zip(self._positional, args))
-        given.update(kwargs)
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self._positional, args), **kwargs)
         if len(given) != len(args) + len(kwargs):
             raise Error(f"the call has too many arguments, or one twice; the engine takes {list(self._structures)}")
+        return given
+
+    def collect(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        given = self.by_name(args, kwargs)
         tensors: list[Any] = []
         for name, structure in self._structures.items():
             if name not in given and name not in self._defaults:
@@ -46,8 +50,8 @@ class Convention:
         for name, value in given.items():
             if name not in self._defaults:
                 raise Error(f"the engine has no argument '{name}'; it takes {list(self._structures)}")
-            unused: Structure = Constant((name,), self._defaults[name])
-            unused.collect(value, tensors)
+            if value is not self._defaults[name]:
+                Constant((name,), self._defaults[name]).collect(value, tensors)
         return tuple(tensors)
 
     def build(self, tensors: Sequence[torch.Tensor]) -> tuple[list[Any], dict[str, Any]]:
@@ -76,6 +80,4 @@ class Convention:
 def _follow(spec: Any, path: Path) -> Any:
     if path[-1] in PACKED_AXES:
         return dict.fromkeys(PACKED_AXES[path[-1]], Dim.AUTO)
-    for key in path:
-        spec = (parts_of(spec) or {}).get(key)
-    return spec
+    return follow(spec, path)

@@ -1,11 +1,14 @@
 """Traces a module into a graph of the table's ops."""
 
 import inspect
+import operator
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
@@ -13,11 +16,12 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from fusible._core import Error
-from fusible._torch import recurrent, transformer
+from fusible._torch import recurrent, state, transformer
 from fusible._torch.calling import Convention
 from fusible._torch.decompositions import decompositions
-from fusible._torch.nodes import ROOT, live_nodes, module_of
-from fusible._torch.structure import Structure, find_tensors, structure_of, tensors_of
+from fusible._torch.nodes import ROOT, inverse, live_nodes, memory_order, module_of
+from fusible._torch.parts import Path
+from fusible._torch.structure import Structure, structure_of, tensors_of
 from fusible._torch.translate import is_in_table
 
 _TRAINING = ("dropout", "batch norm")
@@ -41,6 +45,10 @@ class Trace:
     """The same for the results."""
     prefix: str = ""
     """What the program has in front of the names of weights."""
+    updates: Sequence[tuple[Path, Path]] = ()
+    """The objects in the arguments that a call changes, and where the result has them."""
+    assigned: Sequence[str] = ()
+    """The module's attributes that a call assigns."""
 
     def input_nodes(self) -> list[fx.Node]:
         pairs = zip(self.program.graph.find_nodes(op="placeholder"), self.program.graph_signature.input_specs)
@@ -60,30 +68,33 @@ def _user_outputs(program: ExportedProgram) -> list[Any]:
 class _Flat(torch.nn.Module):
     """Takes and gives lists of tensors, so that torch.export needs to know none of the module's own types."""
 
-    def __init__(self, module: torch.nn.Module, convention: Convention, report: Callable[[Structure], None]) -> None:
+    def __init__(self, module: torch.nn.Module, convention: Convention, report: Callable[..., None]) -> None:
         super().__init__()
         self.add_module(ROOT, module)
         self.convention, self.report = convention, report
 
     def forward(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        module = getattr(self, ROOT)
         with recurrent.tracing() as tracer, transformer.tracing():
-            call = self.convention.build(tensors)
-            before = find_tensors(call)
-            result = getattr(self, ROOT)(*call[0], **call[1])
-            tracer.trims = False
-            if find_tensors(call).keys() - before.keys() - find_tensors(result).keys():
-                raise Error("the module stores a tensor in one of its arguments; it must return it instead")
-            results = structure_of(result, ())
-            self.report(results)
-            return tensors_of(results, result)
+            args, kwargs = self.convention.build(tensors)
+            given = self.convention.by_name(args, kwargs)
+            with state.undone(state.attributes_of(module)) as attributes, state.undone(given) as arguments:
+                result = module(*args, **kwargs)
+                tracer.trims = False
+                results = structure_of(result, ())
+                updates, assigned = state.find_updates(arguments, result), state.assigned_names(attributes)
+                self.report(results=results, updates=updates, assigned=assigned)
+                return tensors_of(results, result)
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """Without gradients, and without PyTorch's warnings about its own internals."""
+def _tracing() -> Iterator[None]:
+    """Without gradients, without PyTorch's warnings about its own internals, and with fewer guards."""
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")
-        yield
+        # PyTorch's own division ties the size after a pool to the example's remainder.
+        with mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv):
+            yield
 
 
 def _in_training(node: fx.Node) -> str | None:
@@ -119,7 +130,7 @@ def _needs_rewriting(program: ExportedProgram) -> bool:
 def _normalize(program: ExportedProgram, refused: Sequence[str]) -> ExportedProgram:
     """Tracing again takes longer than the first time, so it is done only where it changes something."""
     _refuse_training(program, refused)
-    with _quietly():
+    with _tracing():
         return program.run_decompositions(decompositions()) if _needs_rewriting(program) else program
 
 
@@ -132,7 +143,14 @@ def dynamic_axes(spec: Any) -> dict[int, Any]:
 def _example_like(tensor: torch.Tensor, spec: Any) -> torch.Tensor:
     """A tensor of its own, or one that is passed twice would be one input. PyTorch would also fix a size of 0 or 1."""
     varying = {axis % tensor.dim() for axis in dynamic_axes(spec)}
-    return tensor.new_empty([max(size, 2) if axis in varying else size for axis, size in enumerate(tensor.shape)])
+    shape = [max(size, 2) if axis in varying else size for axis, size in enumerate(tensor.shape)]
+    # Whether an op makes a view or a copy depends on the strides.
+    order = memory_order(tensor)
+    return tensor.new_empty([shape[axis] for axis in order]).permute(inverse(order)).detach()
+
+
+def _in_users_terms(message: str, convention: Convention) -> str:
+    return re.sub(r"L\['tensors'\]\[(\d+)\]", lambda found: ".".join(convention.paths[int(found[1])]), message)
 
 
 def trace_module(
@@ -142,18 +160,20 @@ def trace_module(
     dynamic_shapes: list[Any],
     refused: Sequence[str] = _TRAINING,
 ) -> Trace:
-    found: list[Structure] = []
+    found: dict[str, Any] = {}
     try:
         examples = list(map(_example_like, tensors, dynamic_shapes))
-        with _quietly():
-            flat = _Flat(module, convention, found.append)
+        with _tracing():
+            flat = _Flat(module, convention, found.update)
             program = torch.export.export(flat, (examples,), dynamic_shapes=dynamic_shapes and (dynamic_shapes,))
         program = _normalize(program, refused)
     except Error:
         raise
     except Exception as error:
-        raise Error(f"torch.export cannot trace the module: {type(error).__name__}: {error}") from error
-    return Trace(program, convention, found[-1], range(len(examples)), range(len(found[-1].paths())), f"{ROOT}.")
+        cause = _in_users_terms(f"{type(error).__name__}: {error}", convention)
+        raise Error(f"torch.export cannot trace the module: {cause}") from error
+    inputs, outputs = range(len(examples)), range(len(found["results"].paths()))
+    return Trace(program, convention, inputs=inputs, outputs=outputs, prefix=f"{ROOT}.", **found)
 
 
 def trace_of_program(program: ExportedProgram) -> Trace:

@@ -14,7 +14,8 @@ aten = torch.ops.aten
 
 # Those that PyTorch can decompose, but by default does not.
 _OPTIONAL = [aten.elu, aten.native_group_norm, aten.index_add, aten.reflection_pad1d, aten.reflection_pad2d]
-_OPTIONAL += [aten.replication_pad1d, aten.replication_pad2d, aten.grid_sampler_2d]
+_OPTIONAL += [aten.replication_pad1d, aten.replication_pad2d, aten.dist, aten.bucketize, aten.narrow_copy]
+_OPTIONAL += [aten.permute_copy, aten.view_copy, aten.unbind_copy]
 
 
 # On a GPU, PyTorch's own formulas for the cells end in fused ops.
@@ -50,6 +51,12 @@ def _angle(y: Tensor, x: Tensor) -> Tensor:
     return torch.where(x.isnan(), x, slope.atan() + half_turn * _is_negative(x)).to((y / x).dtype)
 
 
+def _hypotenuse(a: Tensor, b: Tensor) -> Tensor:
+    """No square overflows."""
+    long, short = torch.maximum(a.abs(), b.abs()), torch.minimum(a.abs(), b.abs())
+    return long * (1 + torch.where(short == long, 1, short / long).square()).sqrt()
+
+
 def _round(x: Tensor, *, decimals: int) -> Tensor:
     return (x * 10.0**decimals).round() / 10.0**decimals
 
@@ -65,6 +72,63 @@ def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     return x.movedim(axis, -1)[..., starts[:, None] + torch.arange(size, device=x.device)].movedim(-2, axis % x.dim())
 
 
+def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    halfway = functional.linear(b, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    result = (halfway * a[..., None, :]).sum(-1)
+    return result if bias is None else result + bias
+
+
+def _distances(a: Tensor, b: Tensor, order: float, _mode: Any = None) -> Tensor:
+    distances: Tensor = torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], order, -1)
+    return distances
+
+
+def _bags(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    _scales_gradients: bool = False,
+    mode: int = 0,
+    _is_sparse: bool = False,
+    weights: Tensor | None = None,
+    has_last_offset: bool = False,
+    padding: int = -1,
+) -> Any:
+    """Padding, and what follows a last offset, go to a row that is dropped. Only training needs the other results."""
+    count, offsets = offsets.shape[0] - has_last_offset, offsets.long()
+    starts = offsets.new_zeros(indices.shape[0] + 1).scatter_add(0, offsets, torch.ones_like(offsets))
+    bags = torch.where(indices == padding, count, starts.cumsum(0)[:-1] - 1)
+    rows = functional.embedding(indices, table) * (1 if weights is None else weights[:, None])
+    result = table.new_zeros(count + 1, table.shape[1]).scatter_reduce(
+        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
+    )
+    return result[:count], *(indices.new_empty(0) for _ in range(3))
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return torch.where(mask, functional.pad(source.flatten(), (1, 0))[mask.flatten().cumsum(0)].view(x.shape), x)
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.flatten()[mask.flatten()]
+
+
+def _kth(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
+    return tuple(part.narrow(dim, k - 1, 1) if keepdim else part.select(dim, k - 1) for part in x.sort(dim))
+
+
+def _median(x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    """A NaN, which sorts last, wins."""
+    values, places = x.sort(dim)
+    last = x.shape[dim] - 1
+    rank = torch.where(values.narrow(dim, last, 1).isnan(), last, last // 2)
+    return tuple(
+        part.gather(dim, rank) if keepdim else part.gather(dim, rank).squeeze(dim) for part in (values, places)
+    )
+
+
 def decompositions() -> Any:
     table = torch.export.default_decompositions()
     table.update(get_decompositions(_OPTIONAL))
@@ -78,6 +142,18 @@ def decompositions() -> Any:
     table[aten.round.decimals] = _round
     table[aten.diagonal.default] = _diagonal
     table[aten.unfold.default] = _windows
+    table[aten.signbit.default] = _is_negative
+    table[aten.fmax.default] = lambda a, b: torch.where(b.isnan() | (a > b), a, b)
+    table[aten.fmin.default] = lambda a, b: torch.where(b.isnan() | (a < b), a, b)
+    table[aten.hypot.default] = _hypotenuse
+    table[aten.bilinear.default] = _bilinear
+    table[aten._cdist_forward.default] = _distances
+    table[aten._embedding_bag.default] = table[aten._embedding_bag_forward_only.default] = _bags
+    table[aten.masked_scatter.default] = _masked_scatter
+    table[aten.masked_select.default] = _masked_select
+    table[aten.kthvalue.default] = _kth
+    table[aten.median.dim] = _median
+    table[aten.median.default] = lambda x: _median(x.flatten(), 0)[0]
     for op in LOWERINGS:
         table.pop(op, None)
     return table

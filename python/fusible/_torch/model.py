@@ -13,10 +13,11 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from fusible._arguments import ShapeRanges, by_name
 from fusible._core import Definition, Error
-from fusible._torch import sizes, weights
+from fusible._torch import sizes, state, weights
 from fusible._torch.calling import Convention
 from fusible._torch.capture import Trace, dynamic_axes, trace_module, trace_of_program
 from fusible._torch.nodes import live_nodes
+from fusible._torch.parts import Path
 from fusible._torch.structure import Structure
 from fusible._torch.translate import Translation, describe_unsupported
 from fusible._torch.writer import formula_of
@@ -27,6 +28,7 @@ class Model:
     definition: Definition
     convention: Convention
     results: Structure
+    updates: Sequence[tuple[Path, Path]]
     shapes: ShapeRanges
     gpu: str | None
     """Where the example's tensors are, if that is a GPU."""
@@ -128,6 +130,10 @@ def read(
     """For a plan, weights on the host are not copied, and those on the meta device get made-up values."""
     shapes = by_name(shapes, "shapes")
     source = getattr(source, "_orig_mod", source)  # What torch.compile has wrapped.
+    if isinstance(source, torch.jit.ScriptModule):
+        raise Error(
+            "a TorchScript module cannot be traced; compile the module that it was made from, or its ONNX export"
+        )
     with weights.snapshot(only_for_plan) as snapshot:
         if isinstance(source, ExportedProgram):
             if dynamic_shapes is not None:
@@ -147,5 +153,7 @@ def read(
             trace = trace_module(source, convention, tensors, dynamic)
             labels = _labels_of(trace, dynamic)
         definition, ranges = _define(trace, labels, tensors, snapshot)
+    if trace.assigned and not only_for_plan:
+        state.refuse_state(source, trace.convention, tensors, trace.assigned)
     gpu = _gpu_of([node.meta["val"] for node in trace.input_nodes()])
-    return Model(definition, trace.convention, trace.results, {**ranges, **shapes}, gpu)
+    return Model(definition, trace.convention, trace.results, trace.updates, {**ranges, **shapes}, gpu)

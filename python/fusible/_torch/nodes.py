@@ -1,9 +1,10 @@
 """Facts about the nodes of a trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import size_hint
 
 ROOT = "traced_module"
 """The attribute under which a module is traced."""
@@ -31,3 +32,15 @@ def module_of(node: fx.Node) -> str:
 def op_of(node: fx.Node) -> str:
     """Such as "aten.linear"."""
     return str(getattr(node.target, "overloadpacket", getattr(node.target, "__name__", node.target)))
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """Its axes from the outermost in memory to the innermost. Those that take no room keep their places."""
+    sizes, strides = ([size_hint(n, 2) for n in numbers] for numbers in (tensor.shape, tensor.stride()))
+    moving = [axis for axis, (size, stride) in enumerate(zip(sizes, strides)) if size > 1 and stride > 0]
+    moved = dict(zip(moving, sorted(moving, key=lambda axis: -strides[axis])))
+    return [moved.get(axis, axis) for axis in range(len(sizes))]
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

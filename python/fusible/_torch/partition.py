@@ -11,7 +11,7 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusible._core import Error
-from fusible._torch.nodes import is_symbolic, live_nodes
+from fusible._torch.nodes import inverse, is_symbolic, live_nodes, memory_order
 from fusible._torch.translate import Translation, is_in_table
 
 Weights = Mapping[fx.Node, Any]
@@ -46,10 +46,16 @@ class Part:
             self._add_input("sizes", SimpleNamespace(shape=[0, *shape], dtype=torch.uint8), None)
         self.translation.add_nodes(self.nodes)
         for node in self.outputs:
-            self.translation.add_output(node.name, node)
+            self.translation.add_output(node.name, node, _turned_axes(node))
 
     def _add_input(self, name: str, traced: Any, node: fx.Node | None) -> None:
         self.examples[self.translation.add_input(name, traced, node)] = traced
+
+
+def _turned_axes(node: fx.Node) -> list[int] | None:
+    """An engine gives a tensor in the order that PyTorch would have in memory, on which later views depend."""
+    order = memory_order(node.meta["val"])
+    return None if order == sorted(order) else order
 
 
 def _op_behind(node: fx.Node) -> fx.Node:
@@ -75,14 +81,17 @@ class Partition:
     def __init__(self, graph: fx.Graph, weights: Weights, device: torch.device) -> None:
         self._graph, self._weights, self._device = graph, weights, device
         self._outputs = graph.output_node().all_input_nodes
-        self._nodes = [node for node in live_nodes(graph, self._outputs) if node.op == "call_function"]
+        self._assertions = graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg)
+        live = live_nodes(graph, self._outputs + self._assertions)
+        self._nodes = [node for node in live if node.op == "call_function"]
         self._sizes: dict[Any, tuple[fx.Node, int]] = {}
         for node in graph.find_nodes(op="placeholder"):
             for axis, size in enumerate(getattr(node.meta["val"], "shape", ())):
                 if isinstance(size, torch.SymInt):
                     self._sizes.setdefault(size.node.expr, (node, axis))
-        self.unsupported = {node: "" for node in self._nodes if not is_in_table(node)}
+        self.unsupported = {node: "" for node in self._nodes if not is_in_table(node) and node not in self._assertions}
         self._in_pytorch = {*self.unsupported, *self._views_to_keep(), *filter(self._is_elsewhere, self._nodes)}
+        self._in_pytorch.update(self._assertions)
         try:
             self.parts = self._divide()
         except Error:  # Only then is each node tried alone.
@@ -168,6 +177,8 @@ class Partition:
                     )
                 call = graph.call_function(build(part), tuple(inputs))
                 moved |= {node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(part.outputs)}
+                turned = {node: order for node in part.outputs if (order := _turned_axes(node))}
+                moved |= {node: graph.call_method("permute", (moved[node], *inverse(x))) for node, x in turned.items()}
             for node in self._nodes:
                 if self._stages[node] == stage and self._is_left(node, self._needed):
                     moved[node] = graph.node_copy(node, moved.__getitem__)

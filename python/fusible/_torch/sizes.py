@@ -1,6 +1,7 @@
 """The dynamic sizes of a trace: what it assumed of them, and the range to prepare for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import sympy
@@ -39,6 +40,15 @@ def conditions_of(program: ExportedProgram, inputs: Sequence[torch.Tensor]) -> l
     from_two = {symbol: sympy.Dummy(integer=True, nonnegative=True) + 2 for symbol in symbols}
     own = (condition for condition in dict.fromkeys(conditions) if condition.free_symbols <= symbols)
     return [c for c in own if c.free_symbols and not (isinstance(c, sympy.Ne) and c.xreplace(from_two) is sympy.true)]
+
+
+def guard_of(traced: Sequence[Any]) -> Callable[[Sequence[int]], bool]:
+    """Whether a trace holds for other values of these sizes, which it may also have fixed."""
+    environment = next((size.node.shape_env for size in traced if isinstance(size, torch.SymInt)), None)
+    if environment is None:
+        return lambda sizes: list(sizes) == list(traced)
+    guards = environment.produce_guards_expression(traced, ignore_static=False) or "True"
+    return partial(environment.evaluate_guards_expression, guards)
 
 
 def shape_ranges(

@@ -1,11 +1,11 @@
 """Where the tensors lie in a module's arguments and results."""
 
 import copy
-import enum
-from collections.abc import Callable, Iterator, Mapping
+import reprlib
+from collections import OrderedDict, UserDict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
 import torch
@@ -13,13 +13,10 @@ from torch.nn.utils import rnn
 from torch.utils import _pytree as pytree
 
 from fusible._core import Error
+from fusible._torch.parts import SYMBOLIC, Path, fill, fingerprint, keyed_parts, parts_of, walk
 from fusible._torch.writer import SYMBOLIC_DTYPES
 
-Path = tuple[str, ...]
 Tensors = Iterator[torch.Tensor]
-
-_SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
-_OPAQUE = _SYMBOLIC | torch.Tensor | torch.nn.Module | enum.Enum | type | FunctionType | ModuleType
 
 PACKED_AXES = {"padded_sequences": (0, 1), "sequence_lengths": (0,)}
 """The tensors that stand for a PackedSequence, and their axes that are always dynamic."""
@@ -45,7 +42,7 @@ class _Leaf:
     path: Path
 
     def collect(self, value: Any, tensors: list[Any]) -> None:
-        if not hasattr(value, "shape"):
+        if type(value) is not torch.Tensor and not hasattr(value, "shape"):
             raise _refuse(self.path, "None" if value is None else f"a {type(value).__name__}", "a tensor")
         tensors.append(value)
 
@@ -56,16 +53,19 @@ class _Leaf:
         return [self.path]
 
 
-@dataclass(frozen=True)
 class Constant:
     """Anything without tensors. Tracing has built its value into the engine."""
 
-    path: Path
-    value: Any
+    def __init__(self, path: Path, value: Any) -> None:
+        self.path, self.value = path, value
+        self._fingerprint, self._text = fingerprint(value), reprlib.repr(value)
 
     def collect(self, value: Any, tensors: list[Any]) -> None:
-        if value is not self.value and (hasattr(value, "shape") or value != self.value):
-            raise _refuse(self.path, "a tensor" if hasattr(value, "shape") else repr(value), repr(self.value))
+        if isinstance(value, torch.Tensor):
+            raise _refuse(self.path, "a tensor", self._text)
+        if fingerprint(value) != self._fingerprint:
+            text = reprlib.repr(value)
+            raise _refuse(self.path, text, "other contents" if text == self._text else self._text)
 
     def build(self, tensors: Tensors) -> Any:
         return self.value
@@ -108,13 +108,14 @@ class _Packed:
 @dataclass(frozen=True)
 class _Branch:
     path: Path
-    keys: tuple[str, ...]
+    keys: Sequence[Any]
     children: tuple[Structure, ...]
     assemble: Callable[[list[Any]], Any]
 
     def collect(self, value: Any, tensors: list[Any]) -> None:
-        parts = parts_of(value) or {}
-        if parts.keys() != set(self.keys):
+        if type(value) in (tuple, list) and self.keys == range(len(value)):
+            parts = value
+        elif (parts := keyed_parts(value) or {}).keys() != set(self.keys):
             raise _refuse(self.path, f"a {type(value).__name__} with the parts {list(parts)}", str(list(self.keys)))
         for key, child in zip(self.keys, self.children):
             child.collect(parts[key], tensors)
@@ -126,57 +127,73 @@ class _Branch:
         return [path for child in self.children for path in child.paths()]
 
 
-def parts_of(value: Any) -> Mapping[str, Any] | None:
-    """The items of a container, or the attributes of an object such as a dataclass or a cache of keys and values."""
-    if isinstance(value, tuple | list):
-        return {str(index): item for index, item in enumerate(value)}
-    if isinstance(value, Mapping):
-        return {str(key): item for key, item in value.items()}
-    return None if isinstance(value, _OPAQUE) else getattr(value, "__dict__", None)
+# These take a value's parts last. Unlike closures, they pickle.
+def _new_dict(keys: list[Any], parts: list[Any]) -> Any:
+    return dict(zip(keys, parts))
 
 
-def find_tensors(value: Any) -> dict[int, torch.Tensor]:
-    """By their ids. Each object is visited once, however they refer to each other."""
-    seen, pending = {}, [value]
-    while pending:
-        if id(part := pending.pop()) not in seen:
-            seen[id(part)] = part
-            pending.extend((parts_of(part) or {}).values())
-    return {key: part for key, part in seen.items() if isinstance(part, torch.Tensor)}
+def _new_record(kind: Any, keys: list[Any], attributes: list[str], parts: list[Any]) -> Any:
+    """For the results of transformers and diffusers, whose constructors take longer than a whole call may."""
+    result, items = OrderedDict.__new__(kind), dict(zip(keys, parts))
+    for key, part in items.items():
+        OrderedDict.__setitem__(result, key, part)
+    vars(result).update(zip(attributes, map(items.get, attributes)))
+    return result
+
+
+def _new_user_dict(empty: Any, keys: list[Any], parts: list[Any]) -> Any:
+    result = copy.copy(empty)
+    result.data = dict(zip(keys, parts))
+    return result
+
+
+def _new_object(kind: Any, keys: list[str], has_slots: bool, parts: list[Any]) -> Any:
+    result = kind.__new__(kind)
+    if has_slots:
+        fill(result, dict(zip(keys, parts)))
+    else:
+        vars(result).update(zip(keys, parts))
+    return result
 
 
 def _assembler_of(value: Any) -> Callable[[list[Any]], Any]:
     """Keeps none of the value's parts, which may be the stand-ins of a trace."""
-    if type(value) in (tuple, list):
-        return type(value)
+    kind: Any = type(value)
+    keys = list(keyed_parts(value) or {})
+    if kind in (tuple, list, torch.Size):
+        return kind  # type: ignore[no-any-return]
+    if kind is dict:
+        return partial(_new_dict, keys)
+    if kind is deque:
+        return partial(deque, maxlen=value.maxlen)
+    if isinstance(value, OrderedDict) and all(value.get(key) is x or x is None for key, x in vars(value).items()):
+        return partial(_new_record, kind, keys, list(vars(value)))
+    if isinstance(value, UserDict):
+        return partial(_new_user_dict, _new_user_dict(value, [], []), keys)
     if isinstance(value, tuple | list | Mapping):
         spec = pytree.tree_structure(value, is_leaf=lambda part: part is not value)
         if spec.is_leaf():
-            raise Error(f"the container {type(value).__name__} must be registered with torch.utils._pytree")
+            raise Error(f"the container {kind.__name__} must be registered with torch.utils._pytree")
         return spec.unflatten
-    empty = copy.copy(value)
-    vars(empty).clear()
-    return partial(_fill_copy, empty, list(vars(value)))  # Unlike a closure, it pickles.
-
-
-def _fill_copy(empty: Any, keys: list[str], parts: list[Any]) -> Any:
-    result = copy.copy(empty)
-    vars(result).update(zip(keys, parts))
-    return result
+    return partial(_new_object, kind, keys, list(getattr(value, "__dict__", ())) != keys)
 
 
 def structure_of(value: Any, path: Path, outer: frozenset[int] = frozenset()) -> Structure:
     if isinstance(value, torch.Tensor):
         return _Leaf(path)
-    if isinstance(value, _SYMBOLIC):
+    if isinstance(value, SYMBOLIC):
         return _Size(path)
     if isinstance(value, rnn.PackedSequence):
         return _Packed(path, value.sorted_indices is None)
-    parts = None if id(value) in outer else parts_of(value)
-    if parts is None or not (isinstance(value, tuple | list | Mapping) or find_tensors(value)):
+    if id(value) in outer:
+        raise Error(f"'{'.'.join(path)}' refers back to an object that holds it")
+    if type(value) not in (tuple, list, dict) and not any(
+        isinstance(x, SYMBOLIC | torch.Tensor) for _, x in walk(value)
+    ):
         return Constant(path, value)
-    children = tuple(structure_of(part, (*path, key), outer | {id(value)}) for key, part in parts.items())
-    return _Branch(path, tuple(parts), children, _assembler_of(value))
+    children = tuple(structure_of(part, (*path, key), outer | {id(value)}) for key, part in parts_of(value).items())
+    keys = range(len(value)) if isinstance(value, tuple | list) else tuple(keyed_parts(value) or {})
+    return _Branch(path, keys, children, _assembler_of(value))
 
 
 def tensors_of(structure: Structure, value: Any) -> list[torch.Tensor]:

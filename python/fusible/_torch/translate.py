@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import sympy
@@ -119,7 +119,9 @@ class Translation:
                 result = [Value("")] * len(traced) if isinstance(traced, list | tuple) else Value("")
             self._values[node] = self.writer.learn(result, traced) if isinstance(traced, torch.Tensor) else result
 
-    def add_output(self, name: str, node: fx.Node) -> None:
+    def add_output(self, name: str, node: fx.Node, order: Sequence[int] | None = None) -> None:
+        """`order` transposes it."""
         self.writer.source = name = self._unique(name)
-        self.writer.write("Identity", [self._values[node] or node.meta["val"]], [Value(name)], {})
+        value = self._values[node] or node.meta["val"]
+        self.writer.write("Transpose" if order else "Identity", [value], [Value(name)], {"perm": order})
         self.definition.add_output(name)

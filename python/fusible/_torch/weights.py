@@ -54,6 +54,8 @@ class Snapshot:
             raise Error(f"the weight '{name}': {error}") from None
 
     def start(self, name: str, tensor: torch.Tensor) -> Future[Buffer]:
+        if torch.nn.parameter.is_lazy(tensor):
+            raise Error(f"the weight '{name}' has no shape yet; call the module once")
         if not is_plain(tensor):
             raise Error(f"the weight '{name}' is not a plain, dense tensor")
         address = id(tensor) if tensor.is_meta else tensor.data_ptr()

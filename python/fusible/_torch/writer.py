@@ -169,6 +169,11 @@ class Writer:
             terms = [self.cast(term, torch.float64) for term in terms]
         if kind == "Unequality":
             return self("Not", self("Equal", *terms))
+        if kind in ("FloorDiv", "Mod", "PythonMod") and formula.args[1].is_Integer and not is_float:
+            # This has the shortest native formula, which matters where a net halves a size many times.
+            floor = self("Floor", self("Div", *(self.cast(term, torch.float64) for term in terms)))
+            quotient = self.cast(floor, torch.int64)
+            return quotient if kind == "FloorDiv" else self("Sub", terms[0], self("Mul", quotient, terms[1]))
         if kind == "FloorDiv":
             whole = terms[0] if formula.args[0].is_nonnegative else self("Sub", terms[0], self("Mod", *terms))
             return self("Div", whole, terms[1])

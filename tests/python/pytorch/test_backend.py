@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import rnn
 
-from modules import assert_same, on
+import fusible
+from modules import Function, assert_same, on
 
 pytestmark = pytest.mark.filterwarnings("error:fusible leaves")
 
@@ -121,6 +122,86 @@ def test_numbers_that_change_between_calls(device):
     fast, x = compiled(function), torch.randn(9, device=device)
     for count, factor in ((2, 0.5), (3, 1.5), (5, 2.5), (3, 0.25)):
         assert_same(fast(x, count, factor), function(x, count, factor))
+
+
+def test_a_position_that_changes_builds_no_more_engines(device, monkeypatch):
+    def function(x, position):
+        return x[position : position + 1] * 2 + position
+
+    fast, x = compiled(function), torch.randn(30, device=device)
+    for position in range(20):
+        assert_same(fast(x, position), function(x, position))
+        if position == 2:
+            monkeypatch.delattr(fusible._core, "Engine")
+
+
+def test_sizes_that_only_the_second_trace_assumes(device):
+    def function(x):
+        y = x * 2
+        y[:, 2:5].mul_(2)
+        return y, torch.tensor_split(x * 3, 2, 1)
+
+    fast = compiled(function, dynamic=True)
+    for shape in ((3, 9), (9, 4), (4, 2), (5, 7)):
+        x = torch.randn(shape, device=device)
+        assert_same(fast(x), function(x))
+
+
+def test_views_and_copies_follow_the_strides_of_eager(device):
+    def function(x):
+        y = x * 2
+        return x.contiguous().add_(1), y, y.T.view(-1)
+
+    x = torch.randn(3, 4, device=device).T
+    before, got = x.clone(), compiled(function)(x)
+    assert_same((x, got), (before, function(x)))
+    assert got[1].stride() == x.stride()
+
+
+def test_a_changed_input_that_shares_memory(device):
+    def function(a, b):
+        a.add_(1)
+        return b * 2
+
+    fast, (x, y) = compiled(function), torch.zeros(2, 4, device=device)
+    assert_same(fast(x.clone(), y.clone()), y)
+    with pytest.warns(UserWarning, match="shares memory"):
+        assert_same(fast(x, x.view(4)), y + 2)
+    with pytest.warns(UserWarning, match="returns a view"):
+        assert compiled(lambda a: a.add_(1)[1:])(x).data_ptr() == x[1:].data_ptr()
+
+
+def test_a_buffer_that_changes_is_not_frozen(device):
+    def function(x, counter):
+        counter.running_mean.add_(x)
+        torch._dynamo.graph_break()
+        return counter.running_mean * 2
+
+    module, x = Function(function, counter=nn.BatchNorm1d(3)).to(device), torch.ones(3, device=device)
+    fast = compiled(module, options={"freeze": True})
+    assert_same([fast(x) for _ in range(3)], [x * 2, x * 4, x * 6])
+
+
+def test_a_recurrent_weight_that_is_replaced(device):
+    module, x = nn.GRU(3, 3).to(device), torch.randn(2, 3, device=device)
+    module.load_state_dict({name: value * 2 for name, value in module.state_dict().items()}, assign=True)
+    assert_same(compiled(module)(x), module(x))
+
+
+def test_an_assertion_on_values_still_fails():
+    def function(x):
+        assert (x > 0).all(), "not positive"
+        return x.log()
+
+    with pytest.raises(RuntimeError, match="not positive"):
+        compiled(function)(-torch.ones(3))
+
+
+def test_gradients_flow_into_a_changed_input():
+    x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
+    with torch.enable_grad(), pytest.warns(UserWarning, match="it needs gradients"):
+        compiled(lambda x, weight: (x.mul_(weight), None)[1])(x, weight)
+    assert x.requires_grad
 
 
 def test_a_call_that_needs_gradients_runs_in_pytorch(device):

@@ -91,6 +91,20 @@ def test_a_tensor_that_the_example_passes_twice_stays_two_inputs(check):
     check(Function(lambda a, b: a - 2 * b), (x, x), (x, y))
 
 
+def test_a_view_that_needs_the_strides_of_the_example(check):
+    x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last)
+    check(Function(lambda x: x.permute(0, 2, 3, 1).view(2, -1) * 2), (x,))
+
+
+def test_a_module_without_inputs_gives_tensors(check):
+    check(Function(lambda layer: layer.weight * 2, layer=nn.Linear(2, 3)), ())
+
+
+def test_a_refusal_by_pytorch_names_the_input():
+    with pytest.raises(fusible.Error, match=r"You marked input\.size\(\)\[1\]"):
+        fusible.compile(nn.Linear(4, 3), torch.randn(2, 4), dynamic_shapes=({1: Dim.DYNAMIC},))
+
+
 def test_an_input_may_have_the_name_of_a_weight(device):
     module = Flexible().to(device)
     call = on(device, (torch.randn(2, 4), Pair(torch.randn(4), torch.randn(5)), torch.randn(3)))
@@ -158,6 +172,7 @@ def test_all_unsupported_ops_are_listed():
         (nn.Linear(2, 2), None, "needs example inputs"),
         (nn.Linear(2, 2), (torch.ones(2), torch.ones(2)), "do not fit the module's forward"),
         (nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta"), "meta device"),
+        (nn.LazyLinear(2), torch.ones(2), "has no shape yet"),
         (torch.relu, torch.ones(2), "a torch.nn.Module"),
     ],
 )

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import fusible
-from modules import assert_same, on
+from modules import Function, assert_same, on
 
 
 class Tied(nn.Module):
@@ -54,6 +54,17 @@ def test_weights_that_get_one_tensor_stay_apart(saved, device):
         engine.refit(weights)
     engine.refit({name: value for name, value in module.state_dict().items() if not name.startswith("norm")})
     assert_same(engine(ids), module(ids))
+
+
+def test_a_learned_state_of_zeros_and_the_names_of_a_compiled_module(device):
+    module = Function(
+        lambda x, gru, state: gru(x, state)[0], gru=nn.GRU(3, 4), state=nn.Parameter(torch.zeros(1, 2, 4))
+    )
+    wrapped, x = torch.compile(module.to(device), backend="eager"), torch.randn(5, 2, 3, device=device)
+    engine = fusible.compile(wrapped, x, device=device)
+    module.state.normal_()
+    engine.refit(wrapped.state_dict())
+    assert_same(engine(x), module(x))
 
 
 def test_a_context_from_before_refuses_to_run(saved, device):

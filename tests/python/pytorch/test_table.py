@@ -71,7 +71,7 @@ def indexing(x, y, n):
     rows, columns = n.abs() % 4, n.abs()[:1] % 6
     return [
         *(x[:, rows], x[:, rows, columns], x[rows % 2, :, columns], x.index_select(2, rows[0]), F.embedding(rows, y)),
-        x.gather(1, rows[None]),
+        *(x.gather(1, rows[None]), x[:, 1:, 5:].diagonal(0, 0, 2) * 2),
     ]
 
 
@@ -109,6 +109,28 @@ def uncommon(x, y, n):
     ]
 
 
+def selection(x, y, n):
+    places, gaps = n.abs()[None], y.masked_fill(n == 0, torch.nan)
+    folds = "sum", "prod", "mean", "amax", "amin"
+    return [
+        *(x.scatter_reduce(2, places, x, fold, include_self=own) for fold in folds for own in (False, True)),
+        *(x.masked_scatter(x > 0, x * 2), tuple(x.kthvalue(2)), gaps.median(1)[0], x.fmax(gaps), x.fmin(gaps)),
+        *(torch.hypot(x, y * 1e30), n >> 1, n << 2, x.signbit(), x.logcumsumexp(1), torch.cdist(x, y, 1)),
+        *(torch.bucketize(x, y[0].sort()[0]), F.bilinear(y, y, y[None, :1].expand(2, 6, 6)), F.rrelu(x)),
+        *(F.embedding_bag(n.abs() % 4, y, mode=mode, padding_idx=1) for mode in ("sum", "mean", "max")),
+        F.embedding_bag(
+            n[0].abs() % 4, y, torch.tensor([0, 2, 2], device=x.device), mode="sum", per_sample_weights=y[0]
+        ),
+    ]
+
+
+def masks(x, y, n):
+    picked, filled = x * 2, x * 3
+    picked[x > 0] = x[x > 0].sqrt()
+    filled[:, n[:, 0] > 0] = y[0]
+    return x[x[:, :, 0] > 0], x[:, n > 9], n.nonzero(), x.masked_select(y > 0), picked, filled
+
+
 def in_place(x, y, n):
     z = x * 2
     z[:, 1:3] = y[:2]
@@ -119,7 +141,7 @@ def in_place(x, y, n):
 
 
 CASES = [arithmetic, activations, layouts, creation, reductions, indexing, products, attention, decomposed]
-CASES += [uncommon, in_place]
+CASES += [uncommon, selection, masks, in_place]
 
 
 def draw(batch, dtype):
@@ -154,6 +176,36 @@ def test_convolutions_pooling_and_norms(check):
     module(torch.randn(2, 4, 7, 9) + 1)  # Gives the batch norm its statistics.
     calls = (torch.randn(2, 4, 7, 9),), (torch.randn(3, 4, 11, 7),)
     check(module, *calls, dynamic_shapes=({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},))
+
+
+def test_pools_and_batch_statistics_at_any_size(check):
+    def forward(x):
+        values, places = F.max_pool2d(x, 2, return_indices=True)
+        small = x
+        for _ in range(4):
+            small = F.max_pool2d(small, 3, 2, ceil_mode=True)
+        return values, places, small, F.adaptive_max_pool2d(x, (3, 1)), F.batch_norm(x, None, None, training=True)
+
+    calls = [(torch.randn(2, 3, height, 50),) for height in (64, 71, 90)]
+    check(Function(forward), *calls, dynamic_shapes=({2: Dim.DYNAMIC},))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_nearest_neighbours_are_those_of_pytorch(check, mode):
+    module = Function(lambda x, like: F.interpolate(x, like.shape, mode=mode))
+    calls = [(torch.randn(1, 2, old), torch.empty(new)) for old, new in ((5, 7), (2, 82), (6, 74), (12, 74), (26, 22))]
+    check(module, *calls, dynamic_shapes=({2: Dim.DYNAMIC}, {0: Dim.DYNAMIC}))
+
+
+def test_interpolation_by_factors(check):
+    def forward(x):
+        smooth = [{"mode": mode, "antialias": on} for mode in ("bilinear", "bicubic") for on in (False, True)]
+        factors = 0.7, 2.3
+        kept = [F.interpolate(x, scale_factor=1.05, mode=mode) for mode in ("nearest", "bilinear")]
+        sampled = F.grid_sample(x[None], x.view(1, 2, 10, 10, 3), align_corners=False)
+        return [F.interpolate(x, scale_factor=f, **how) for f in factors for how in ({}, *smooth)], kept, sampled
+
+    check(Function(forward), (torch.randn(1, 2, 10, 30),))
 
 
 def test_sorting_and_scattering(check):

@@ -1,6 +1,15 @@
 """The table from ATen's ops to those of a definition. PyTorch decomposes the others into these."""
 
-from fusible._torch.table import creation, elementwise, indexing, layers, layout, recurrent, reduction
+from fusible._torch.table import (  # noqa: F401  Each enters its ops.
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    recurrent,
+    reduction,
+    resampling,
+)
 from fusible._torch.table.registry import LOWERINGS
 
-__all__ = ["LOWERINGS", "creation", "elementwise", "indexing", "layers", "layout", "recurrent", "reduction"]
+__all__ = ["LOWERINGS"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from fusible._core import Error
 from fusible._torch.table.registry import lowers
 from fusible._torch.writer import Value, Writer, formula_of
 
@@ -102,6 +103,12 @@ lowers("exp2")(lambda w, x: _plain("Pow", w, 2, x))
 lowers("log1p")(lambda w, x: _plain("Log1p", w, x))
 lowers("expm1")(lambda w, x: _plain("Expm1", w, x))
 lowers("ne.Tensor ne.Scalar")(lambda w, a, b: w("Not", _compare("Equal", w, a, b)))
+lowers("__lshift__.Scalar __lshift__.Tensor bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")(
+    partial(_plain, "BitShift", direction="LEFT")
+)
+lowers("__rshift__.Scalar __rshift__.Tensor bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar")(
+    partial(_plain, "BitShift", direction="RIGHT")
+)
 lowers("isnan")(lambda w, x: w("IsNaN", x))
 lowers("isinf")(lambda w, x: w("IsInf", w.cast(x, torch.promote_types(x.dtype, torch.float32))))
 lowers("gelu")(lambda w, x, approximate="none": w("Gelu", x, approximate=approximate))
@@ -141,6 +148,13 @@ def _divide_and_round(w: Writer, a: Value, b: Any, rounding_mode: str | None) ->
 
 
 lowers("floor_divide floor_divide.Scalar")(partial(_divide_and_round, rounding_mode="floor"))
+
+
+@lowers("rrelu")
+def _random_slope(w: Writer, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Value:
+    if training:
+        raise Error("it is in training mode")
+    return w("LeakyRelu", x, alpha=(lower + upper) / 2)
 
 
 @lowers("softplus")

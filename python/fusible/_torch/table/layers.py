@@ -1,5 +1,6 @@
 """Products, attention, norms, convolutions and pooling."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -138,12 +139,18 @@ def _batch_norm(
     eps: float,
     *_: Any,
 ) -> Value:
+    if training and mean:
+        raise Error("it updates its running statistics")
     if training:
-        raise Error("it takes its statistics from the batch")
+        order = [1, 0, *range(2, x.rank)]
+        sample = w("Unsqueeze", w("Transpose", x, perm=order), [0])
+        normalized = w("InstanceNormalization", sample, *_per_channel(w, x, weight, bias), epsilon=1.0 * eps)
+        return w("Transpose", w("Squeeze", normalized, [0]), perm=order)
     return w("BatchNormalization", x, *_per_channel(w, x, weight, bias), mean, variance, epsilon=1.0 * eps)
 
 
 lowers("_native_batch_norm_legit_no_training")(lambda w, *given: [_batch_norm(w, *given[:5], False, *given[5:])])
+lowers("_native_batch_norm_legit.no_stats")(lambda w, *given: [_batch_norm(w, *given[:3], None, None, *given[3:])])
 
 
 @lowers("group_norm")
@@ -231,18 +238,26 @@ def _window(axes: int, kernel: Numbers, stride: Numbers, padding: Numbers, ceil_
     }
 
 
-def _max_pool(
+def _max_window(
     axes: int,
-    w: Writer,
-    x: Value,
     kernel: Numbers,
     stride: Numbers = (),
     padding: Numbers = (0,),
     dilation: Numbers = (1,),
     ceil_mode: bool = False,
-) -> Value:
-    window = _window(axes, kernel, stride, padding, ceil_mode)
-    return _on_batch(w, "MaxPool", axes, x, dilations=_for_each_axis(dilation, axes), **window)
+) -> dict[str, Any]:
+    return _window(axes, kernel, stride, padding, ceil_mode) | {"dilations": _for_each_axis(dilation, axes)}
+
+
+def _max_pool(axes: int, w: Writer, x: Value, *window: Any) -> Value:
+    return _on_batch(w, "MaxPool", axes, x, **_max_window(axes, *window))
+
+
+def _max_pool_with_indices(axes: int, w: Writer, x: Value, *window: Any) -> list[Value]:
+    """ONNX counts the elements of the whole tensor, and PyTorch those of one channel."""
+    batch = x if x.rank == axes + 2 else w("Unsqueeze", x, [0])
+    _, places = w.several(2, "MaxPool", batch, **_max_window(axes, *window))
+    return [_max_pool(axes, w, x, *window), w.reshape(w("Mod", places, math.prod(x.shape[-axes:])))]
 
 
 def _average_pool(
@@ -262,29 +277,25 @@ def _average_pool(
     return _on_batch(w, "AveragePool", axes, x, count_include_pad=counts_padding, **window)
 
 
-@lowers("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d")
-def _adaptive_average_pool(w: Writer, x: Value, counts: Numbers) -> Value:
-    """The windows are boxes, so their means can be taken one axis at a time."""
+def _adaptive_pool(op: str, w: Writer, x: Value, counts: Numbers) -> Value:
+    """The windows are boxes, so they can be reduced one axis at a time."""
     axes = range(-len(counts), 0)
     if all(formula_of(count) == 1 for count in counts):
-        return w("ReduceMean", x, list(axes))
+        return w(op, x, list(axes))
     for axis, count, size in zip(axes, counts, x.shape[-len(counts) :]):
+        if formula_of(count) == formula_of(size):
+            continue
+        if not formula_of(count).is_number:
+            raise Error("its number of windows depends on a dynamic size")
         bounds = [(i * size // count, ((i + 1) * size + count - 1) // count) for i in range(count)]
-        x = w("Concat", *(w("ReduceMean", w("Slice", x, [a], [b], [axis]), [axis]) for a, b in bounds), axis=axis)
+        x = w("Concat", *(w(op, w("Slice", x, [a], [b], [axis]), [axis]) for a, b in bounds), axis=axis)
     return x
 
 
-def _resize(mode: str, w: Writer, x: Value, size: Any, align_corners: bool, factors: Sequence[float] | None) -> Value:
-    positions = "asymmetric" if mode == "nearest" else "align_corners" if align_corners else "half_pixel"
-    options = {"mode": mode, "coordinate_transformation_mode": positions, "nearest_mode": "floor"}
-    if factors is None or align_corners:
-        return w("Resize", x, None, None, list(w.result.shape), **options)
-    return w("Resize", x, None, w.constant([1.0, 1.0, *factors], torch.float32), **options)
-
-
-for _axes, _linear_name in enumerate(("linear", "bilinear", "trilinear"), 1):
+for _axes in (1, 2, 3):
     lowers(f"max_pool{_axes}d")(partial(_max_pool, _axes))
-    lowers(f"max_pool{_axes}d_with_indices")(lambda *given, axes=_axes: [_max_pool(axes, *given)])
+    lowers(f"max_pool{_axes}d_with_indices")(partial(_max_pool_with_indices, _axes))
     lowers(f"avg_pool{_axes}d")(partial(_average_pool, _axes))
-    lowers(f"upsample_{_linear_name}{_axes}d.vec")(partial(_resize, "linear"))
-    lowers(f"upsample_nearest{_axes}d.vec")(lambda w, x, size, factors: _resize("nearest", w, x, size, False, factors))
+    lowers(f"adaptive_avg_pool{_axes}d")(partial(_adaptive_pool, "ReduceMean"))
+    lowers(f"adaptive_max_pool{_axes}d")(lambda *given: [_adaptive_pool("ReduceMax", *given)])
+lowers("_adaptive_avg_pool2d _adaptive_avg_pool3d")(partial(_adaptive_pool, "ReduceMean"))

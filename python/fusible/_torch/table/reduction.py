@@ -55,6 +55,7 @@ for _which in ("Max", "Min"):
 lowers("softmax.int _softmax")(partial(_distribution, "Softmax"))
 lowers("log_softmax.int _log_softmax")(partial(_distribution, "LogSoftmax"))
 lowers("cumprod")(lambda w, x, dim, **_: w("CumProd", w.cast(x), dim))
+lowers("logcumsumexp")(lambda w, x, dim: w("LogCumSumExp", x, dim))
 lowers("cumsum")(lambda w, x, dim, **_: w("CumSum", w.cast(x), dim))
 
 
