@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -27,10 +27,14 @@ class TensorInfo:
     name: str
     dtype: str
     shape: tuple[int | None, ...]
+    shape_text: str = field(default="", compare=False)
+    """With the model's names for dynamic sizes, such as "[batch, time, 293]"."""
 
 
-def _describe(rows: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(name, dtype, tuple(None if n < 0 else n for n in shape)) for name, dtype, shape in rows)
+def _describe(rows: list[tuple[str, str, list[int], str]]) -> tuple[TensorInfo, ...]:
+    return tuple(
+        TensorInfo(name, dtype, tuple(None if n < 0 else n for n in shape), text) for name, dtype, shape, text in rows
+    )
 
 
 class Engine:

@@ -117,7 +117,8 @@ struct PythonEngine {
 nb::list describe(const std::vector<TensorInfo>& tensors) {
   nb::list rows;
   for (const TensorInfo& tensor : tensors) {
-    rows.append(nb::make_tuple(to_python(tensor.name), name_of(tensor.dtype), tensor.shape));
+    rows.append(
+        nb::make_tuple(to_python(tensor.name), name_of(tensor.dtype), tensor.shape, to_python(tensor.shape_text)));
   }
   return rows;
 }
