@@ -1,6 +1,10 @@
 """Makes ONNX models for tests, and judges results."""
 
+import os
 from dataclasses import dataclass, field, replace
+
+# Otherwise ONNX Runtime reports to its makers, from the moment that it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import ml_dtypes
 import numpy as np
