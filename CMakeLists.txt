@@ -47,6 +47,7 @@ target_link_libraries(fusible_core PUBLIC fusible_base ${CMAKE_DL_LIBS})
 include(cmake/cpu.cmake)
 include(cmake/embed.cmake)
 include(cmake/cuda.cmake)
+include(cmake/onnxruntime.cmake)
 
 include(cmake/product.cmake)
 add_subdirectory(src/cli)

@@ -45,6 +45,7 @@ def on_gpu(problem: Problem, network: Network, with_compile: bool) -> tuple[Call
 
 
 def on_cpu(problem: Problem, network: Network, model: Path) -> Call:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise it reports to its makers.
     import onnxruntime
 
     if problem.dtype != "f32" and not isinstance(problem, Recurrent):

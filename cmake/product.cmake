@@ -1,4 +1,4 @@
-# What users get: the shared library, the CUDA plugin beside it, and the command.
+# What users get: the shared library, the plugins beside it, and the command.
 #
 # The build folder's stage/ is laid out like the wheel, and works wherever it is copied:
 #   stage/fusible/     the libraries and the Python package (PYTHONPATH=stage)
@@ -25,11 +25,13 @@ set_target_properties(fusible PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${FUSIBLE_STAGE}/fusible)
 install(TARGETS fusible EXPORT fusible INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
-if(TARGET fusible_cuda)
-  set_target_properties(fusible_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${FUSIBLE_STAGE}/fusible)
-  add_dependencies(fusible fusible_cuda)
-  install(TARGETS fusible_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-endif()
+foreach(plugin fusible_cuda fusible_onnxruntime)
+  if(TARGET ${plugin})
+    set_target_properties(${plugin} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${FUSIBLE_STAGE}/fusible)
+    add_dependencies(fusible ${plugin})
+    install(TARGETS ${plugin} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  endif()
+endforeach()
 
 if(NOT SKBUILD)
   install(DIRECTORY include/fusible TYPE INCLUDE)
