@@ -159,6 +159,7 @@ class _CompiledGraph:
         try:
             trace = self._trace(arguments, integers, tensors_of(arguments))
             changed = self._find_changed(arguments, trace)
+            returned = self._find_returned(changed)
             constants = {node: tensor for node, (_, tensor, _) in stored_tensors(trace).items()}
             nodes = dict(zip([*self._tensors, *integers], trace.input_nodes()))
             frozen = {nodes[i]: arguments[i] for i in (*self._parameters, *self._buffers) if i not in changed}
@@ -178,7 +179,8 @@ class _CompiledGraph:
             outputs = iter(run(*constants.values(), *tensors))
             for place in changed:
                 given[place].detach().copy_(next(outputs))
-            return trace.results.build(outputs)
+            results = trace.results.build(outputs)
+            return [given[returned[i]] if i in returned else x for i, x in enumerate(results)] if returned else results
 
         axes = [*self._axes, *((i, 1) for i in integers)]
         return _Variant(call, sizes.guard_of([nodes[i].meta["val"].shape[axis] for i, axis in axes]))
@@ -192,11 +194,20 @@ class _CompiledGraph:
         changed = [places[str(spec.target)] for spec in specs]
         if changed and torch.is_grad_enabled() and any(arguments[i].requires_grad for i in self._tensors):
             raise Error(_NEEDS_GRADIENTS)
-        inputs = self._graph.graph.find_nodes(op="placeholder")
-        storages = {_traced(inputs[i]).untyped_storage() for i in changed}
-        if any(isinstance(x, torch.Tensor) and x.untyped_storage() in storages for x in _results_of(self._graph)):
-            raise Error("it returns a view of an input that it changes")
         return changed
+
+    def _find_returned(self, changed: Sequence[int]) -> dict[int, int]:
+        """For each result that is a changed argument itself, that argument's place."""
+        inputs = [_traced(node) for node in self._graph.graph.find_nodes(op="placeholder")]
+        by_storage = {inputs[i].untyped_storage(): i for i in changed}
+        returned = {}
+        for i, node in enumerate(self._graph.graph.output_node().args[0]):
+            result = _traced(node) if isinstance(node, fx.Node) else None
+            if isinstance(result, torch.Tensor) and (place := by_storage.get(result.untyped_storage())) is not None:
+                if result is not inputs[place]:
+                    raise Error("it returns a view of an input that it changes")
+                returned[i] = place
+        return returned
 
     def _engine_of(self, device: str, part: Part) -> Call:
         shapes = sizes.shape_ranges(part.examples, None)

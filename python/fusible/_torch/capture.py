@@ -13,7 +13,9 @@ from unittest import mock
 import torch
 from torch import fx
 from torch.export import Dim, ExportedProgram
+from torch.export._unlift import _force_gm_signature_match
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from fusible._core import Error
 from fusible._torch import recurrent, state, transformer
@@ -176,6 +178,21 @@ def trace_module(
     return Trace(program, convention, inputs=inputs, outputs=outputs, prefix=f"{ROOT}.", **found)
 
 
+def _restore_guards(program: ExportedProgram, names: Sequence[str], inputs: list[Any]) -> None:
+    """A program from a file has its guards only as Python. Running that on its symbolic inputs records them again."""
+    sizes = [size for x in inputs for size in getattr(x, "shape", ()) if isinstance(size, torch.SymInt)]
+    if not sizes or sizes[0].node.shape_env.guards:
+        return
+    args, kwargs = program.call_spec.in_spec.unflatten(inputs)
+    named = dict(zip(names, args)) | kwargs | {"flat_args": inputs}
+    signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names])
+    for guard in _force_gm_signature_match(program._guards_code, signature):
+        try:
+            bool(eval(guard, dict(SYMPY_INTERP), {"L": named}))
+        except (KeyError, AttributeError) as error:
+            raise Error(f"the program's guard {guard} cannot be read: {error!r}") from None
+
+
 def trace_of_program(program: ExportedProgram) -> Trace:
     def numbered(leaves: Sequence[Any]) -> list[Any]:
         values = [leaf.meta["val"] if isinstance(leaf, fx.Node) else leaf for leaf in leaves]
@@ -190,6 +207,7 @@ def trace_of_program(program: ExportedProgram) -> Trace:
     names = [*names[: len(args)], *(f"arg{i}" for i in range(len(names), len(args))), *kwargs]
     signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names])
     convention = Convention(signature, args, kwargs)
+    _restore_guards(program, names, [node.meta["val"] for node in inputs])
     result = program.call_spec.out_spec.unflatten(numbered(_user_outputs(program)))
     results = structure_of(result, ())
     places = [int(number) for number in convention.collect(args, kwargs)]

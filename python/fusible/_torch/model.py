@@ -22,6 +22,9 @@ from fusible._torch.structure import Structure
 from fusible._torch.translate import Translation, describe_unsupported
 from fusible._torch.writer import formula_of
 
+Stored = dict[torch.fx.Node, tuple[str, torch.Tensor, bool]]
+"""For each node of the module's own tensors: its name, its value, and whether a state_dict may hold it."""
+
 
 @dataclass(frozen=True)
 class Model:
@@ -64,8 +67,7 @@ def _labels_of(trace: Trace, dynamic_shapes: Sequence[Any]) -> dict[sympy.Basic,
     return labels
 
 
-def stored_tensors(trace: Trace) -> dict[torch.fx.Node, tuple[str, torch.Tensor, bool]]:
-    """For each node of the module's own tensors: its name, its value, and whether a state_dict may hold it."""
+def stored_tensors(trace: Trace) -> Stored:
     program, stored = trace.program, {}
     for node, spec in zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs):
         if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR):
@@ -82,6 +84,21 @@ def _refuse_mutation(trace: Trace) -> None:
     if changed:
         named = [names.get(name, name.removeprefix(trace.prefix)) for name in changed]
         raise Error(f"the module changes {named} in place, which an engine cannot; return the new values instead")
+
+
+def _add_weights(translation: Translation, stored: Stored, snapshot: weights.Snapshot) -> None:
+    copies = snapshot.take({name: tensor for name, tensor, _ in stored.values()})
+    states = {node: tensor for node, (_, tensor, is_state) in stored.items() if is_state}
+    for node in states:
+        translation.add_weight(stored[node][0], node, copies[stored[node][0]], is_replaceable=True)
+    for node, (name, tensor, _) in stored.items():
+        if node in states:
+            continue
+        found = ((base, weights.places_in(tensor, weight)) for base, weight in states.items())
+        if view := next(((base, weights.share(places)) for base, places in found if places is not None), None):
+            translation.add_view(node, *view)
+        else:
+            translation.add_weight(name, node, copies[name], is_replaceable=False)
 
 
 def _define(
@@ -101,9 +118,7 @@ def _define(
     translation.check_inputs()
     for condition in conditions:
         translation.require(condition)
-    copies = snapshot.take({name: tensor for name, tensor, _ in stored.values()})
-    for node, (name, _, is_state) in stored.items():
-        translation.add_weight(name, node, copies[name], is_state)
+    _add_weights(translation, stored, snapshot)
     translation.add_nodes(live_nodes(trace.program.graph, trace.output_nodes()))
     if translation.unsupported:
         raise Error(

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from fusible._core import Error
 from fusible._torch.nodes import inverse, is_symbolic, live_nodes, memory_order
-from fusible._torch.translate import Translation, is_in_table
+from fusible._torch.translate import Translation, is_complex, is_in_table
 
 Weights = Mapping[fx.Node, Any]
 """The nodes whose values are built into the engines."""
@@ -89,7 +89,10 @@ class Partition:
             for axis, size in enumerate(getattr(node.meta["val"], "shape", ())):
                 if isinstance(size, torch.SymInt):
                     self._sizes.setdefault(size.node.expr, (node, axis))
-        self.unsupported = {node: "" for node in self._nodes if not is_in_table(node) and node not in self._assertions}
+        lacking = (node for node in self._nodes if not is_in_table(node) and node not in self._assertions)
+        self.unsupported = dict.fromkeys(lacking, "")
+        # Complex tensors cannot pass between parts, and PyTorch's Fourier transforms are faster for long signals.
+        self.unsupported |= {x: "complex numbers" for x in self._nodes if is_complex(x) and not is_symbolic(x)}
         self._in_pytorch = {*self.unsupported, *self._views_to_keep(), *filter(self._is_elsewhere, self._nodes)}
         self._in_pytorch.update(self._assertions)
         try:

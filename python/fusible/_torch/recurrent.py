@@ -125,6 +125,8 @@ class Tracer(TorchFunctionMode):
             return tuple(_call_stack(_CELLS[func], args[0], None, *args[1:]))
         if func is torch._pack_padded_sequence or func is torch._pad_packed_sequence:
             return self._pack(*args) if func is torch._pack_padded_sequence else self._unpack(*args)
+        if func is torch.as_tensor and isinstance(args[0], list) and all(isinstance(n, torch.SymInt) for n in args[0]):
+            return torch.tensor(*args, **kwargs or {})  # Unlike as_tensor, it takes lengths from `tolist`.
         return func(*args, **kwargs or {})
 
     def forward(self, module: Any, input: Any, hx: Any = None) -> tuple[Any, Any]:

@@ -65,7 +65,7 @@ def shape_ranges(
         values = usual
         for symbol in sorted(usual, key=str):
             bound = getattr(environment.var_to_range[symbol], end)
-            tried = values | {symbol: min(usual[symbol], 1) if end == "lower" and bound <= 2 else bound}
+            tried = values | {symbol: min(usual[symbol], bound if bound > 2 else 1) if end == "lower" else bound}
             if conditions is not None and tried[symbol] < _LEAST_IDLE_BOUND and all(c.subs(tried) for c in conditions):
                 values = tried
         return values

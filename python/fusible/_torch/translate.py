@@ -11,7 +11,7 @@ from torch import fx
 
 from fusible._core import Buffer, Error
 from fusible._torch.nodes import is_symbolic, module_of, op_of
-from fusible._torch.table import LOWERINGS
+from fusible._torch.table import LOWERINGS, complex_numbers
 from fusible._torch.writer import Value, Writer
 
 
@@ -19,6 +19,10 @@ def is_in_table(node: fx.Node) -> bool:
     return (
         node.op != "call_function" or node.target in LOWERINGS or node.target is operator.getitem or is_symbolic(node)
     )
+
+
+def is_complex(node: fx.Node) -> bool:
+    return complex_numbers.has_complex([x.meta.get("val") for x in (node, *node.all_input_nodes)])
 
 
 def describe_unsupported(reasons: Mapping[fx.Node, str]) -> str:
@@ -68,6 +72,16 @@ class Translation:
         self._values[node] = Value(name, node.meta["val"])
         self.writer.source = name
         self.writer("Identity", self._values[node])  # An unused weight stays too, so that a whole state_dict fits.
+        if node.meta["val"].is_complex():
+            pair, like = complex_numbers.split(self.writer, Value(name)), complex_numbers.real_like(node.meta["val"])
+            self._values[node] = complex_numbers.Pair(Value(pair.real.name, like), Value(pair.imag.name, like))
+
+    def add_view(self, node: fx.Node, base: fx.Node, places: Buffer) -> None:
+        """A tensor that shares a weight's memory, and so follows a refit. `places` has its elements' places there."""
+        self.writer.source = self._values[base].name
+        self.definition.add_constant(name := self._unique(f"{self.writer.source}.places"), places)
+        view = self.writer("Gather", self.writer("Reshape", self._values[base], [-1]), Value(name))
+        self._values[node] = Value(view.name, node.meta["val"])
 
     def require(self, condition: sympy.Basic) -> None:
         self.writer.source = "forward"
@@ -105,6 +119,8 @@ class Translation:
             raise Error("")
         self.writer.source, self.writer.result = self._name(node), node.meta["val"]
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), value_of)
+        if is_complex(node):
+            return complex_numbers.lower(node.target, self.writer, *args, **kwargs)
         return LOWERINGS[node.target](self.writer, *args, **kwargs)
 
     def add_nodes(self, nodes: Iterable[fx.Node]) -> None:
@@ -117,11 +133,16 @@ class Translation:
             except Error as error:
                 self.unsupported[node] = str(error)
                 result = [Value("")] * len(traced) if isinstance(traced, list | tuple) else Value("")
-            self._values[node] = self.writer.learn(result, traced) if isinstance(traced, torch.Tensor) else result
+                if complex_numbers.has_complex(traced) and isinstance(traced, torch.Tensor):
+                    result = complex_numbers.Pair(*[Value("", complex_numbers.real_like(traced))] * 2)
+            is_real = isinstance(traced, torch.Tensor) and not traced.is_complex()
+            self._values[node] = self.writer.learn(result, traced) if is_real else result
 
     def add_output(self, name: str, node: fx.Node, order: Sequence[int] | None = None) -> None:
         """`order` transposes it."""
         self.writer.source = name = self._unique(name)
+        if isinstance(self._values[node], complex_numbers.Pair):
+            raise Error(f"the output '{name}' is complex; return torch.view_as_real of it")
         value = self._values[node] or node.meta["val"]
         self.writer.write("Transpose" if order else "Identity", [value], [Value(name)], {"perm": order})
         self.definition.add_output(name)

@@ -28,6 +28,17 @@ def share(tensor: torch.Tensor) -> Buffer:
     return Buffer.from_bytes(tensor.reshape(-1).view(torch.uint8).numpy(), name_of(tensor.dtype), tensor.shape)
 
 
+def places_in(view: torch.Tensor, base: torch.Tensor) -> torch.Tensor | None:
+    """Where each element of `view` is in `base`, if they all are."""
+    if view.is_meta or view.is_complex() or view.dtype != base.dtype or not base.is_contiguous() or view.numel() == 0:
+        return None
+    first = view.storage_offset() - base.storage_offset()
+    last = first + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride()))
+    if view.untyped_storage() is not base.untyped_storage() or first < 0 or last >= base.numel():
+        return None
+    return torch.arange(last + 1, device="cpu").as_strided(view.shape, view.stride(), int(first)).contiguous()
+
+
 class Snapshot:
     """Copies weights to the host in the background. Those that are tied stay tied."""
 
@@ -36,6 +47,7 @@ class Snapshot:
         self._copies: dict[object, tuple[torch.Tensor, Future[Buffer]]] = {}
 
     def _copy(self, name: str, tensor: torch.Tensor) -> Buffer:
+        tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
         try:
             if self._only_for_plan and tensor.is_cpu:
                 return share(tensor.detach().contiguous())

@@ -171,6 +171,15 @@ def test_a_changed_input_that_shares_memory(device):
         assert compiled(lambda a: a.add_(1)[1:])(x).data_ptr() == x[1:].data_ptr()
 
 
+def test_a_changed_input_that_is_returned_is_the_input(device):
+    def function(cache, places, x):
+        return cache.index_copy_(0, places, x * 2), x + 1
+
+    cache, places, x = on(device, (torch.zeros(4), torch.tensor([2]), torch.ones(1)))
+    assert compiled(function)(cache, places, x)[0] is cache
+    assert cache.tolist() == [0, 0, 2, 0]
+
+
 def test_a_buffer_that_changes_is_not_frozen(device):
     def function(x, counter):
         counter.running_mean.add_(x)

@@ -146,6 +146,16 @@ def test_a_size_for_which_the_module_takes_another_path_is_refused(check):
             engine(torch.randn(size))
 
 
+def test_a_program_from_a_file_keeps_its_guards(tmp_path):
+    module, x = Function(lambda x: x + 1 if x.shape[0] % 2 == 0 else x - 1), torch.randn(6)
+    program = torch.export.export(module, (torch.randn(4),), dynamic_shapes=(({0: Dim.AUTO},),))
+    torch.export.save(program, tmp_path / "m.pt2")
+    engine = fusible.compile(torch.export.load(tmp_path / "m.pt2"), device="cpu")
+    assert_same(engine(x), module(x))
+    with pytest.raises(fusible.Error, match="which the module was traced under"):
+        engine(x[:5])
+
+
 def test_declared_shapes_make_sizes_dynamic(check):
     shapes = {"input": {"min": (1, 4), "opt": (1, 4), "max": (8, 4)}}
     check(nn.Linear(4, 3), (torch.randn(1, 4),), (torch.randn(20, 4),), shapes=shapes)
@@ -172,6 +182,8 @@ def test_all_unsupported_ops_are_listed():
         (nn.Linear(2, 2), None, "needs example inputs"),
         (nn.Linear(2, 2), (torch.ones(2), torch.ones(2)), "do not fit the module's forward"),
         (nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta"), "meta device"),
+        (Function(torch.fft.fft), torch.ones(2), "'output' is complex"),
+        (Function(lambda x: torch.fft.fft(x).log().mul(2).real), torch.ones(2), "aten.log .*for complex numbers"),
         (nn.LazyLinear(2), torch.ones(2), "has no shape yet"),
         (torch.relu, torch.ones(2), "a torch.nn.Module"),
     ],

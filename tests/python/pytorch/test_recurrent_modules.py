@@ -85,3 +85,8 @@ def test_an_exported_lstm_stays_whole():
     engine = fusible.compile(torch.export.export(module, (x,)), device="cpu")
     assert_same(engine(x), module(x))
     assert kinds(engine.plan()).count("rnn") == 2
+
+
+def test_lengths_may_be_a_list(check):
+    module = Function(lambda x, n, gru: gru(rnn.pack_padded_sequence(x, n.tolist()))[1], gru=nn.GRU(3, 3))
+    check(module, *[(torch.randn(5, 2, 3), torch.tensor(lengths)) for lengths in ([4, 2], [5, 1])])

@@ -67,6 +67,21 @@ def test_a_learned_state_of_zeros_and_the_names_of_a_compiled_module(device):
     assert_same(engine(x), module(x))
 
 
+def test_a_view_of_a_weight_and_a_complex_buffer_follow_a_refit(device):
+    class Turned(nn.Linear):
+        def forward(self, x):
+            return torch.view_as_real((x @ self.turned + self.bias) * self.turns)
+
+    module, x = on(device, (Turned(4, 3), torch.randn(2, 3)))
+    module.turned = module.weight.data[:, 1:].T
+    module.register_buffer("turns", torch.randn(3, dtype=torch.complex64, device=device))
+    engine = fusible.compile(module, x, device=device)
+    for tensor in (module.weight, module.turns):
+        tensor.normal_()
+    engine.refit(module.state_dict())
+    assert_same(engine(x), module(x))
+
+
 def test_a_context_from_before_refuses_to_run(saved, device):
     engine = fusible.load(saved, device=device)
     context = engine.context()

@@ -1,6 +1,6 @@
 """What a call changes in its module or its arguments is kept up or refused, and never silently dropped."""
 
-from collections import deque
+from collections import UserDict, deque
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -94,6 +94,11 @@ def test_an_argument_that_was_edited_since_the_trace_is_refused():
 @dataclass(slots=True)
 class Slotted:
     value: torch.Tensor
+
+
+def test_a_mapping_such_as_a_tokenizer_gives():
+    engine = fusible.compile(Function(lambda batch: batch["ids"] + 1), (UserDict(ids=torch.zeros(3)),), device="cpu")
+    assert_same(engine(UserDict(ids=torch.ones(3))), torch.full([3], 2.0))
 
 
 def test_tensors_in_slots_and_queues():

@@ -46,6 +46,7 @@ def creation(x, y, n):
     return [
         *(torch.zeros_like(x), torch.ones(2, x.shape[0], **like), x.new_full((3,), 2.5), torch.full_like(n, 7)),
         *(torch.arange(x.shape[0], **like), torch.arange(9, 1, -3, **like), torch.arange(0, 1, 0.25, **like)),
+        *(torch.hamming_window(7, **like), torch.blackman_window(6, False, **like), torch.hann_window(1, **like)),
         x + torch.tensor([1.0, 2, 3, 4, 5, 6], **like),
     ]
 
@@ -128,7 +129,18 @@ def masks(x, y, n):
     picked, filled = x * 2, x * 3
     picked[x > 0] = x[x > 0].sqrt()
     filled[:, n[:, 0] > 0] = y[0]
-    return x[x[:, :, 0] > 0], x[:, n > 9], n.nonzero(), x.masked_select(y > 0), picked, filled
+    ordered = (x > 0).maximum(y > 0), (x > 0) > (y > 0), tuple((x > 0).sort(dim=1, stable=True))
+    return x[x[:, :, 0] > 0], x[:, n > 9], n.nonzero(), x.masked_select(y > 0), picked, filled, ordered
+
+
+def complex_numbers(x, y, n):
+    pairs, turns = torch.view_as_complex(x.unflatten(2, (3, 2))), torch.polar(y[:, :3].abs(), y[:, 3:])
+    spectrum = torch.stft(x.flatten(1), 8, 3, window=torch.hann_window(8, device=x.device), return_complex=True)
+    results = [
+        *(pairs * turns[None], pairs / turns.conj(), (pairs - 2j + y[:, 1:4]).exp(), torch.complex(x, y).flip(1) / 3),
+        *(torch.fft.rfft2(x, norm="ortho"), torch.fft.ifft(pairs, dim=1), torch.cat([turns, y[:, :3]])),
+    ]
+    return [*map(torch.view_as_real, results), pairs.real, pairs.imag, spectrum.abs(), torch.fft.irfft2(pairs, (4, 5))]
 
 
 def in_place(x, y, n):
@@ -141,7 +153,7 @@ def in_place(x, y, n):
 
 
 CASES = [arithmetic, activations, layouts, creation, reductions, indexing, products, attention, decomposed]
-CASES += [uncommon, selection, masks, in_place]
+CASES += [uncommon, selection, masks, complex_numbers, in_place]
 
 
 def draw(batch, dtype):

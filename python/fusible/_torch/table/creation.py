@@ -1,11 +1,12 @@
 """Ops that make a tensor from sizes and numbers, and copies, which at most change the type."""
 
+from functools import partial
 from typing import Any
 
 import torch
 
 from fusible._torch.table.registry import lowers
-from fusible._torch.writer import Value, Writer
+from fusible._torch.writer import Size, Value, Writer, formula_of
 
 _EMPTY = "empty.memory_format empty_like new_empty empty_strided empty_permuted"
 lowers(f"zeros zeros_like new_zeros {_EMPTY}")(lambda w, *_, **__: w.full(w.result.shape, 0))
@@ -33,3 +34,14 @@ def _count(w: Writer, start: Any, end: Any, step: Any = 1, **_: Any) -> Value:
 
 
 lowers("arange")(lambda w, end, **_: _count(w, 0, end))
+
+
+def _window(op: str, w: Writer, length: Size, periodic: bool = True, **_: Any) -> Value:
+    if formula_of(length) == 1:
+        return w.full([1], 1)
+    coefficients = {"alpha": 0.54, "beta": 0.46} if op == "HammingWindow" else {}
+    return w.cast(w(op, length, periodic=periodic, **coefficients))
+
+
+for _name in ("hann", "hamming", "blackman"):
+    lowers(f"{_name}_window {_name}_window.periodic")(partial(_window, f"{_name.title()}Window"))

@@ -48,6 +48,8 @@ _OPCODES = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide",
 
 
 def _plain(op: str, w: Writer, *operands: Any, **attributes: Any) -> Value:
+    if w.result.dtype == torch.bool:
+        op = {"Max": "Or", "Min": "And", "Abs": "Identity", "Sign": "Identity"}.get(op, op)
     return w(op, *map(w.cast, operands), **attributes)
 
 
@@ -58,6 +60,7 @@ def _rounding(op: str, w: Writer, x: Value) -> Value:
 def _compare(op: str, w: Writer, a: Value, b: Any) -> Value:
     like = b.traced if isinstance(b, Value) else 0 if formula_of(b).is_integer else 0.0
     dtype = a.dtype if isinstance(b, bool) else torch.result_type(a.traced, like)
+    dtype = torch.uint8 if dtype == torch.bool and op != "Equal" else dtype
     return w(op, w.cast(a, dtype), w.cast(b, dtype))
 
 
@@ -155,6 +158,9 @@ def _random_slope(w: Writer, x: Value, lower: float = 1 / 8, upper: float = 1 / 
     if training:
         raise Error("it is in training mode")
     return w("LeakyRelu", x, alpha=(lower + upper) / 2)
+
+
+lowers("rrelu_with_noise_functional")(lambda w, x, noise, *rest: [_random_slope(w, x, *rest), noise])
 
 
 @lowers("softplus")

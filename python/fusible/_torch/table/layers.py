@@ -8,14 +8,14 @@ from typing import Any
 import torch
 
 from fusible._core import Error
-from fusible._torch.table.elementwise import scaled
+from fusible._torch.table.elementwise import arithmetic, scaled
 from fusible._torch.table.registry import lowers
 from fusible._torch.writer import Size, Value, Writer, formula_of
 
 Numbers = Sequence[int]
 
 lowers("einsum")(lambda w, equation, operands, **_: w("Einsum", *map(w.cast, operands), equation=equation))
-lowers("outer")(lambda w, a, b: w("Mul", w("Unsqueeze", w.cast(a), [1]), w.cast(b)))
+lowers("outer")(lambda w, a, b: arithmetic("Mul", w, w("Unsqueeze", w.cast(a), [1]), b))
 
 
 @lowers("matmul mm bmm mv dot")

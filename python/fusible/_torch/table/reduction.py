@@ -61,7 +61,9 @@ lowers("cumsum")(lambda w, x, dim, **_: w("CumSum", w.cast(x), dim))
 
 @lowers("topk")
 def _top(w: Writer, x: Value, count: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Value]:
-    return w.several(2, "TopK", x, [count], axis=dim, largest=largest)
+    keys = w.cast(x, torch.int32) if x.dtype == torch.bool else x
+    values, places = w.several(2, "TopK", keys, [count], axis=dim, largest=largest)
+    return [values if keys is x else w.cast(values), places]
 
 
 @lowers("var.correction")

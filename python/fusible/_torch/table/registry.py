@@ -11,13 +11,15 @@ LOWERINGS: dict[Any, Lowering] = {}
 _Lowering = TypeVar("_Lowering", bound=Lowering)
 
 
-def lowers(names: str) -> Callable[[_Lowering], _Lowering]:
-    """For these ATen ops, such as "relu add.Tensor"."""
+def ops_named(names: str) -> list[Any]:
+    """ATen's ops, by names such as "relu add.Tensor"."""
+    parts = (name.partition(".") for name in names.split())
+    return [getattr(getattr(torch.ops.aten, op), overload or "default") for op, _, overload in parts]
 
+
+def lowers(names: str) -> Callable[[_Lowering], _Lowering]:
     def enter(lowering: _Lowering) -> _Lowering:
-        for name in names.split():
-            op, _, overload = name.partition(".")
-            LOWERINGS[getattr(getattr(torch.ops.aten, op), overload or "default")] = lowering
+        LOWERINGS.update(dict.fromkeys(ops_named(names), lowering))
         return lowering
 
     return enter
