@@ -46,6 +46,9 @@ struct Definition {
 /// Checks the model, for `compile` or `explain`. It needs no GPU.
 FUSIBLE_API ModelInfo inspect(const Definition& definition, const Options& options = {});
 
+/// Whether a model without control flow takes inputs of these shapes.
+FUSIBLE_API bool takes_shapes(const ModelInfo& model, const NamedShapes& shapes);
+
 /// An engine in which these of a definition's weights have new values, whose host memory it shares. Only kernels that
 /// rested on the old values are compiled again.
 FUSIBLE_API Engine refit(const Engine& engine, const NamedTensors& weights);

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,8 @@ class Definition:
         attributes: Mapping[str, Sequence[int] | Sequence[float] | Sequence[str]],
         /,
     ) -> None: ...
-    def check(self) -> None: ...
+    def check(self) -> Callable[[Mapping[str, Sequence[int]]], bool]:
+        """Refuses an invalid one. Returns what says whether it takes inputs of given shapes."""
     def add_output(self, name: str, /) -> None: ...
 
 class Context:

@@ -34,7 +34,11 @@ void bind_definition(nb::module_& module) {
               const Names& outputs, const std::map<std::string, Definition::Attribute>& attributes) {
              self.nodes.push_back({op, name, inputs, outputs, attributes});
            })
-      .def("check", [](const Definition& self) { inspect(self); })
+      .def("check",
+           [](const Definition& self) {
+             return nb::cpp_function(
+                 [model = inspect(self)](const NamedShapes& shapes) { return takes_shapes(model, shapes); });
+           })
       .def("add_output", [](Definition& self, const std::string& name) { self.outputs.push_back(name); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "compile/shape_ranges.h"
 #include "engine/state.h"
 #include "onnx/definition.h"
 #include "onnx/import.h"
@@ -64,6 +65,16 @@ ModelInfo inspect(const Definition& definition, const Options& options) {
   return {.inputs = describe_values(graph, graph.inputs),
           .outputs = describe_values(graph, graph.outputs),
           .model = std::make_shared<const Model>(std::move(model))};
+}
+
+bool takes_shapes(const ModelInfo& model, const NamedShapes& shapes) {
+  const Graph& graph = model.model->graph;
+  try {
+    solve_sizes(graph, complete_shapes(graph, shapes, Sizes(graph.symbols.size(), 1)));
+  } catch (const Error&) {
+    return false;
+  }
+  return true;
 }
 
 // All passes run again, so nothing that they drew from an old value survives. The cache answers for the rest.

@@ -201,7 +201,8 @@ class _CompiledGraph:
         inputs = [_traced(node) for node in self._graph.graph.find_nodes(op="placeholder")]
         by_storage = {inputs[i].untyped_storage(): i for i in changed}
         returned = {}
-        for i, node in enumerate(self._graph.graph.output_node().args[0]):
+        results: Any = self._graph.graph.output_node().args[0]
+        for i, node in enumerate(results):
             result = _traced(node) if isinstance(node, fx.Node) else None
             if isinstance(result, torch.Tensor) and (place := by_storage.get(result.untyped_storage())) is not None:
                 if result is not inputs[place]:
@@ -210,7 +211,7 @@ class _CompiledGraph:
         return returned
 
     def _engine_of(self, device: str, part: Part) -> Call:
-        shapes = sizes.shape_ranges(part.examples, None)
+        shapes = sizes.shape_ranges(part.examples)
         settings = to_settings(device, self._options.target, self._options.precision, shapes)
         engine = Engine(_core.Engine(part.translation.definition, settings, engine_file_only=False))
 

@@ -3,6 +3,7 @@
 import inspect
 import operator
 import re
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ from fusible._torch.translate import is_in_table
 
 _TRAINING = ("dropout", "batch norm")
 _MOST_NAMED = 5
+_ONE_TRACE = threading.RLock()  # A trace changes PyTorch for the whole process.
 # They are the identity in inference, so they change nothing in place.
 _HARMLESS = {torch.ops.aten.detach_.default, torch.ops.aten.dropout_.default, torch.ops.aten.feature_dropout_.default}
 
@@ -92,7 +94,7 @@ class _Flat(torch.nn.Module):
 @contextmanager
 def _tracing() -> Iterator[None]:
     """Without gradients, without PyTorch's warnings about its own internals, and with fewer guards."""
-    with torch.no_grad(), warnings.catch_warnings():
+    with _ONE_TRACE, torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=FutureWarning, module="copyreg")
         # PyTorch's own division ties the size after a pool to the example's remainder.
         with mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv):

@@ -54,7 +54,7 @@ def _angle(y: Tensor, x: Tensor) -> Tensor:
 def _hypotenuse(a: Tensor, b: Tensor) -> Tensor:
     """No square overflows."""
     long, short = torch.maximum(a.abs(), b.abs()), torch.minimum(a.abs(), b.abs())
-    return long * (1 + torch.where(short == long, 1, short / long).square()).sqrt()
+    return long * torch.where(short == long, 1, short / long).square().add(1).sqrt()
 
 
 def _round(x: Tensor, *, decimals: int) -> Tensor:
@@ -95,7 +95,7 @@ def _bags(
     padding: int = -1,
 ) -> Any:
     """Padding, and what follows a last offset, go to a row that is dropped. Only training needs the other results."""
-    count, offsets = offsets.shape[0] - has_last_offset, offsets.long()
+    count, offsets = offsets.shape[0] - int(has_last_offset), offsets.long()
     starts = offsets.new_zeros(indices.shape[0] + 1).scatter_add(0, offsets, torch.ones_like(offsets))
     bags = torch.where(indices == padding, count, starts.cumsum(0)[:-1] - 1)
     rows = functional.embedding(indices, table) * (1 if weights is None else weights[:, None])

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -127,7 +128,8 @@ def _define(
         )
     for path, node in zip(trace.results.paths(), trace.output_nodes()):
         translation.add_output(".".join(path if path and not path[0].isdigit() else ("output", *path)), node)
-    return translation.definition, sizes.shape_ranges(inputs, conditions, examples)
+    check = cache(translation.definition.check)  # Only dynamic sizes need it.
+    return translation.definition, sizes.shape_ranges(inputs, conditions, examples, lambda shapes: check()(shapes))
 
 
 def _gpu_of(tensors: Sequence[torch.Tensor]) -> str | None:

@@ -52,26 +52,36 @@ def guard_of(traced: Sequence[Any]) -> Callable[[Sequence[int]], bool]:
 
 
 def shape_ranges(
-    inputs: Mapping[str, torch.Tensor], conditions: Sequence[sympy.Basic] | None, examples: Sequence[torch.Tensor] = ()
+    inputs: Mapping[str, torch.Tensor],
+    conditions: Sequence[sympy.Basic] | None = None,
+    examples: Sequence[torch.Tensor] = (),
+    takes: Callable[[Mapping[str, Sequence[int]]], bool] = lambda _: False,
 ) -> dict[str, dict[str, list[int]]]:
-    """The usual shapes are the example's. So are the others, unless bounds are known to meet the conditions."""
+    """The usual shapes are the example's. So are the others, unless bounds are known to fit.
+
+    `takes` knows what the conditions lack, as that `x[:, 2]` needs three columns.
+    """
     sizes = _dynamic_sizes(list(inputs.values()))
     environment: Any = sizes[0].node.shape_env if sizes else None
     usual = {symbol: environment.size_hint(symbol) for symbol in _symbols_of(list(inputs.values()))}
     for traced, example in zip(inputs.values(), examples):  # The trace had larger sizes for 0 and 1.
         usual |= {size: n for size, n in zip(map(formula_of, traced.shape), example.shape) if size.is_Symbol}
 
+    def shapes_at(values: Mapping[sympy.Symbol, int]) -> dict[str, list[int]]:
+        return {name: [int(formula_of(size).subs(values)) for size in x.shape] for name, x in inputs.items()}
+
+    def fits(values: Mapping[sympy.Symbol, int]) -> bool:
+        is_met = conditions is not None and all(condition.subs(values) for condition in conditions)
+        return is_met and (takes(shapes_at(values)) or not takes(shapes_at(usual)))
+
     def moved_to(end: str) -> dict[sympy.Symbol, int]:
         values = usual
         for symbol in sorted(usual, key=str):
             bound = getattr(environment.var_to_range[symbol], end)
             tried = values | {symbol: min(usual[symbol], bound if bound > 2 else 1) if end == "lower" else bound}
-            if conditions is not None and tried[symbol] < _LEAST_IDLE_BOUND and all(c.subs(tried) for c in conditions):
+            if tried[symbol] < _LEAST_IDLE_BOUND and fits(tried):
                 values = tried
         return values
 
-    ends = {"min": moved_to("lower"), "opt": usual, "max": moved_to("upper")}
-    return {
-        name: {end: [int(formula_of(size).subs(values)) for size in tensor.shape] for end, values in ends.items()}
-        for name, tensor in inputs.items()
-    }
+    ends = {"min": shapes_at(moved_to("lower")), "opt": shapes_at(usual), "max": shapes_at(moved_to("upper"))}
+    return {name: {end: shapes[name] for end, shapes in ends.items()} for name in inputs}

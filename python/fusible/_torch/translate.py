@@ -127,7 +127,7 @@ class Translation:
         for node in nodes:
             if node.op != "call_function":
                 continue
-            traced = node.meta.get("val")
+            traced: Any = node.meta.get("val")
             try:
                 result = self._lower(node)
             except Error as error:

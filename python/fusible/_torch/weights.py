@@ -36,7 +36,7 @@ def places_in(view: torch.Tensor, base: torch.Tensor) -> torch.Tensor | None:
     last = first + sum((size - 1) * stride for size, stride in zip(view.shape, view.stride()))
     if view.untyped_storage() is not base.untyped_storage() or first < 0 or last >= base.numel():
         return None
-    return torch.arange(last + 1, device="cpu").as_strided(view.shape, view.stride(), int(first)).contiguous()
+    return torch.arange(int(last) + 1, device="cpu").as_strided(view.shape, view.stride(), int(first)).contiguous()
 
 
 class Snapshot:

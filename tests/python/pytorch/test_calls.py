@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -154,6 +155,18 @@ def test_a_program_from_a_file_keeps_its_guards(tmp_path):
     assert_same(engine(x), module(x))
     with pytest.raises(fusible.Error, match="which the module was traced under"):
         engine(x[:5])
+
+
+def test_a_dynamic_axis_that_must_be_longer_than_one(check):
+    calls = [(torch.randn(shape),) for shape in ((4, 5), (1, 3), (2, 9))]
+    check(Function(lambda x: x[:, 2] + x[:, -3]), *calls, dynamic_shapes=({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},))
+
+
+def test_threads_may_compile_at_once():
+    modules, x = [nn.GRU(3, 3) for _ in range(4)], torch.randn(2, 3)
+    with ThreadPoolExecutor(len(modules)) as pool:
+        engines = list(pool.map(lambda module: fusible.compile(module, x, device="cpu"), modules))
+    assert_same([engine(x) for engine in engines], [module(x) for module in modules])
 
 
 def test_declared_shapes_make_sizes_dynamic(check):

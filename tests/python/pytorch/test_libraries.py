@@ -80,6 +80,16 @@ def test_gpt2_returns_its_cache(device):
     assert kinds(engine.plan()).count("attention") == 2
 
 
+def test_llama_decodes_from_its_cache(device):
+    module = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, num_key_value_heads=1, **SIZES))
+    module, prompt, steps = on(device, (module.eval(), torch.randint(50, (2, 5)), torch.randint(50, (3, 2, 1))))
+    ours, theirs = (module(prompt).past_key_values for _ in range(2))
+    lengths = {"past_key_values": {"layers": [{"keys": {2: Dim.DYNAMIC}, "values": {2: Dim.DYNAMIC}}] * 2}}
+    engine = fusible.compile(module, steps[0], {"past_key_values": ours}, dynamic_shapes=lengths, device=device)
+    for step in steps:
+        assert_same(engine(step, past_key_values=ours).logits, module(step, past_key_values=theirs).logits)
+
+
 def test_t5(device):
     config = transformers.T5Config(vocab_size=50, d_model=32, d_kv=16, d_ff=64, num_layers=2, num_heads=2)
     calls = [text(b, n) | {"decoder_input_ids": torch.randint(50, (b, m))} for b, n, m in ((2, 7, 4), (3, 40, 30))]

@@ -207,7 +207,7 @@ def _convolution(
     axes = weight.rank - 2
     options: dict[str, Any] = {"strides": _for_each_axis(stride, axes), "dilations": _for_each_axis(dilation, axes)}
     if padding == "same":
-        totals = [step * (int(size) - 1) for step, size in zip(options["dilations"], weight.shape[2:])]
+        totals = [step * (size - 1) for step, size in zip(options["dilations"], weight.shape[2:])]
         options["pads"] = [total // 2 for total in totals] + [total - total // 2 for total in totals]
     elif not isinstance(padding, str):
         options["pads"] = _for_each_axis(padding, axes) * 2
