@@ -9,7 +9,8 @@ namespace fusible::onnx {
 
 bool is_quantization(const ModelNode& node) {
   static const OpTable kOps = quantization_ops();
-  return (node.domain.empty() || node.domain == "trt") && kOps.contains(node.op_type);
+  // ONNX Runtime writes the standard pair in its own domain where the opset lacks its types.
+  return (node.domain.empty() || node.domain == "trt" || node.domain == "com.microsoft") && kOps.contains(node.op_type);
 }
 
 Repairs::Repairs(const Model& model) {
@@ -25,7 +26,7 @@ void Repairs::inspect(const ModelGraph& graph, int64_t opset) {
     if (!is_quantization(node)) continue;
     is_quantized_ = true;
     const bool is_standard = !node.op_type.starts_with("TRT_");
-    if (is_standard != node.domain.empty()) add("ops in the wrong domain");
+    if (is_standard == (node.domain == "trt")) add("ops in the wrong domain");
     if (is_standard && opset < kOpsetOfBlocks && node.attributes.contains("block_size"))
       add(fmt::format("blocks at opset {}", opset));
   }

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 import fusible
-from models import BFLOAT16, assert_close, make_model, normal, save
+from models import BFLOAT16, assert_close, make_model, normal, run_onnxruntime, save
 from quantized import E2M1, E4M3, FORMATS, Writer, nvfp4, spread
 
 pytestmark = pytest.mark.filterwarnings("ignore:the quantized model is not valid ONNX")
@@ -145,6 +145,16 @@ def test_unsigned_codes_with_zero_points_meet_in_a_product(tmp_path, device):
     model = make_model(nodes, inputs, constants=constants, opset=21)
     expected = {"y": ReferenceEvaluator(model).run(None, inputs)[0]}
     assert_close(fusible.compile(save(model, tmp_path), device=device).run(inputs), expected, 1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_standard_pair_in_the_domain_of_onnx_runtime(tmp_path, device):
+    nodes = "q = com.microsoft.QuantizeLinear(x, s, z) y = com.microsoft.DequantizeLinear(q, s, z)"
+    inputs = {"x": normal(5, 3)}
+    model = make_model(nodes, inputs, constants={"s": np.float32([1e-4, 0.01, 1]), "z": np.uint16([9, 300, 0])})
+    assert_close(
+        fusible.compile(save(model, tmp_path), device=device).run(inputs), run_onnxruntime(model, inputs), 1e-6
+    )
 
 
 def test_an_invalid_file_loads_with_one_warning(tmp_path, device):

@@ -74,7 +74,7 @@ def _windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
 
 def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     halfway = functional.linear(b, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    result = (halfway * a[..., None, :]).sum(-1)
+    result: Tensor = (halfway * a[..., None, :]).sum(-1)
     return result if bias is None else result + bias
 
 
