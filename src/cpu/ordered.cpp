@@ -98,13 +98,18 @@ class OrderedLaunch final : public HostLaunch {
     const Line& positions = operands_[ops::Scatter::kPositions];
     const int64_t width = shape_[1];
     Outcome outcome = Outcome::kDone;
-    for (int64_t i = 0; i < positions.size(); ++i) {
-      const int64_t row =
-          static_cast<int64_t*>(memory.operand(ops::Scatter::kPositions).address)[positions.offset_of(i)];
+    const auto row_of = [&](int64_t i) {
+      return static_cast<int64_t*>(memory.operand(ops::Scatter::kPositions).address)[positions.offset_of(i)];
+    };
+    for (int64_t i = 0, rows = 1; i < positions.size(); i += std::exchange(rows, 1)) {
+      const int64_t row = row_of(i);
       const bool is_valid = row >= 0 && row < shape_[0];
       if (!is_valid) outcome = Outcome::kClampedAnIndex;
-      for (int64_t column = 0; is_valid && column < width; column += kTile) {
-        const int64_t count = std::min(kTile, width - column);
+      // Rows that follow each other move as one, as those of an assignment to a slice do.
+      while (is_valid && i + rows < positions.size() && row + rows < shape_[0] && row_of(i + rows) == row + rows)
+        ++rows;
+      for (int64_t column = 0; is_valid && column < rows * width; column += kTile) {
+        const int64_t count = std::min(kTile, rows * width - column);
         read(memory.operand(ops::Scatter::kUpdates), operands_[ops::Scatter::kUpdates], i * width + column, count,
              {updates.data(), held_});
         if (how != ops::Combine::kReplace) {

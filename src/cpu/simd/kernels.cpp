@@ -375,12 +375,13 @@ void convert(const void* const* operands, void* result, int64_t count) {
   const auto* from = static_cast<const From*>(operands[0]);
   auto* to = static_cast<To*>(result);
   int64_t i = 0;
-#ifdef __F16C__  // Eigen's cast of an array converts one element at a time.
+#ifdef __F16C__  // Eigen 3.4 does not use these instructions.
   for (; i + 8 <= count; i += 8) {
     if constexpr (std::is_same_v<To, float>) {
-      pstoreu(to + i, half2float(ploadu<Packet8h>(from + i)));
+      _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
     } else {
-      pstoreu(to + i, float2half(ploadu<Packet8f>(from + i)));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
     }
   }
 #endif
