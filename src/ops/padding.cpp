@@ -36,6 +36,17 @@ Value find_sources(Builder& b, Border border, const Dim& size, const Dim& before
   });
 }
 
+// As PyTorch and ONNX Runtime do, it refuses to reflect more than once.
+Value with_mirror_images(Builder& b, Value x, int64_t axis, const Dim& before, const Dim& after) {
+  const Dim size = b.shape(x)[axis];
+  b.require_size(max(max(before, after) + 1 - size, 0), 0,
+                 "the amount by which the input is too short to be reflected");
+  std::vector parts{x};
+  if (before != 0) parts.insert(parts.begin(), b.slice(x, axis, before, before, -1));
+  if (after != 0) parts.push_back(b.slice(x, axis, size - 2, after, -1));
+  return b.concat(parts, axis);
+}
+
 }  // namespace
 
 Value add_constant_padding(Builder& b, Value x, const Dims& before, const Dims& after, Value fill) {
@@ -49,7 +60,12 @@ Value add_repeating_padding(Builder& b, Value x, const Dims& before, const Dims&
   for (int axis = 0; axis < b.rank(x); ++axis) {
     const Dim first = max(before[axis], 0);
     const Dim last = max(after[axis], 0);
-    if (first != 0 || last != 0) x = b.gather(x, find_sources(b, border, b.shape(x)[axis], first, last), axis);
+    const Dim size = b.shape(x)[axis];
+    if (first == 0 && last == 0) continue;
+    // Indices that depend on a dynamic size would take launches of their own.
+    const bool copies = border == Border::kReflect && !size.is_constant() && is_static(Dims{first, last});
+    x = copies ? with_mirror_images(b, x, axis, first, last)
+               : b.gather(x, find_sources(b, border, size, first, last), axis);
   }
   return x;
 }

@@ -77,3 +77,31 @@ def test_a_cache_grows_from_call_to_call(tmp_path, device):
 def test_wrong_names_are_refused(engine, state, message):
     with pytest.raises(fusible.Error, match=message):
         engine.context(state=state)
+
+
+def test_assignments_to_all_slices_of_a_cache_cost_no_step(judge):
+    nodes = """a = Relu(x)  b = Tanh(x)  c = Exp(x)
+               one = ScatterND(cache, last, a)  two = ScatterND(one, first, b)  y = ScatterND(two, middle, c)"""
+    constants = {"first": np.int64([[0]]), "middle": np.int64([[1]]), "last": np.int64([[-1]])}
+    steps = judge(nodes, {"cache": normal(3, 2, 8), "x": normal(1, 2, 8)}, constants=constants)
+    assert {step["kind"] for step in steps} == {"pointwise"}
+
+
+@pytest.mark.parametrize(
+    "box", [np.s_[:, 2:5], np.s_[1:2, 2:5], np.s_[:, ::2], np.s_[:, ::-1], np.s_[:, :, 38:], np.s_[:]], ids=str
+)
+def test_an_assignment_at_computed_indices(judge, box):
+    points = np.stack(np.indices((2, 6, 40)), -1)[box]
+    inputs = {"cache": normal(2, 6, 40), "x": normal(*points.shape[:-1])}
+    judge("indices = Neg(negated)  y = ScatterND(cache, indices, x)", inputs, constants={"negated": -points})
+
+
+def test_a_chunk_of_any_length_is_reflected_by_copies(judge, tmp_path, device):
+    calls = [{"x": normal(2, length)} for length in (20, 6)]
+    constants = {"pads": np.int64([0, 3, 0, 5])}
+    steps = judge(
+        't = Tanh(x)  y = Pad<mode = "reflect">(t, pads)', *calls, constants=constants, axes={"x": [2, "length"]}
+    )
+    assert [step["kind"] for step in steps] == ["pointwise", "copy", "copy"]
+    with pytest.raises(fusible.Error, match="too short to be reflected"):
+        fusible.compile(tmp_path / "model.onnx", device=device).run({"x": normal(2, 5)})

@@ -2,6 +2,7 @@
 #include "ops/indexing.h"
 
 #include "onnx/call.h"
+#include "ops/assignment.h"
 #include "ops/formulas.h"
 
 namespace fusible::onnx {
@@ -62,6 +63,10 @@ Lowering scatter_at(Values (*points)(const Call&)) {
       return {scatter_mean(call.builder, call.input(0), points(call), call.input(2))};
     }
     const auto combine = call.choose<ops::Combine>("reduction", {"none", "add", "mul", "min", "max"});
+    if (points == listed_points && combine == ops::Combine::kReplace) {
+      if (const auto whole = add_slice_assignment(call.builder, call.input(0), call.input(1), call.input(2)))
+        return {*whole};
+    }
     return {add_scatter_points(call.builder, call.input(0), points(call), call.input(2), combine)};
   };
 }
