@@ -46,22 +46,22 @@ Branches::Values Branches::import(Extent extent, const Import& graph) {
         const Assumption assumption(*this, fork, holds, start);
         return import(extent, graph);
       });
-    } catch (const RanksDiffer&) {
+    } catch (const Unjoinable&) {
       if (extent == Extent::kBranch) throw;
       fail("the rank of a result of the body depends on the condition of node '{}'", fork.node);
     }
   }
 }
 
-Branches::Values Branches::choose(const Dim& condition, const ImportSide& branch) {
-  if (condition.is_constant()) return branch(condition != 0);
+Branches::Values Branches::choose(const Dim& condition, const std::function<Values(bool, bool)>& branch) {
+  if (condition.is_constant()) return branch(condition != 0, true);
   const Fork fork{met_++, condition, b_.sources().empty() ? "" : b_.sources()[0]};
   for (const auto& [number, assumption] : assumed_) {
-    if (number == fork.number || assumption.first == condition) return branch(assumption.second);
+    if (number == fork.number || assumption.first == condition) return branch(assumption.second, true);
   }
   try {
-    return join(fork, false, [&](bool holds) { return import(Extent::kBranch, [&] { return branch(holds); }); });
-  } catch (const RanksDiffer&) {
+    return join(fork, false, [&](bool holds) { return import(Extent::kBranch, [&] { return branch(holds, false); }); });
+  } catch (const Unjoinable&) {
     throw Fork{fork.number, condition, fork.node};
   }
 }
@@ -89,7 +89,7 @@ Branches::Values Branches::join(const Fork& fork, bool ranks_may_differ, const I
   const auto rank = [&](Value value) { return b_.rank(value); };
   if (!ranks_may_differ && first->outputs.size() == second->outputs.size() &&
       !std::ranges::equal(first->outputs, second->outputs, {}, rank, rank)) {
-    throw RanksDiffer();
+    throw Unjoinable();
   }
   return add_branch(b_, fork.condition, *first, *second);
 }

@@ -7,9 +7,9 @@
 
 namespace fusible::onnx {
 
-/// Branches whose results agree in rank become the regions of one node. For others, all that follows is imported again
-/// for each branch, as far as the end of the enclosing subgraph, or further out if the ranks still differ there.
-/// A branch that cannot be imported becomes a requirement that the other is taken.
+/// Branches whose results are tensors that agree in rank become the regions of one node. For others, all that follows
+/// is imported again for each branch, as far as the end of the enclosing subgraph, or further out if the ranks still
+/// differ there. A branch that cannot be imported becomes a requirement that the other is taken.
 class Branches {
  public:
   using Values = std::vector<Value>;
@@ -24,11 +24,15 @@ class Branches {
     std::string message;
   };
 
+  /// Thrown for a branch whose results no node can join with the other's.
+  struct Unjoinable {};
+
   explicit Branches(Builder& builder) : b_(builder) {}
 
   Values import(Extent extent, const Import& graph);
-  /// For an If inside `import`. The condition is 0 or 1.
-  Values choose(const Dim& condition, const ImportSide& branch);
+  /// For an If inside `import`. The condition is 0 or 1. `is_decided` tells the branch that no other is imported with
+  /// it.
+  Values choose(const Dim& condition, const std::function<Values(bool condition, bool is_decided)>& branch);
   bool is_in_loop() const { return loops_ > 0; }
 
  private:
@@ -38,7 +42,6 @@ class Branches {
     Dim condition;
     std::string node;
   };
-  struct RanksDiffer {};
   class Assumption;
 
   Values join(const Fork& fork, bool ranks_may_differ, const ImportSide& side);

@@ -77,6 +77,17 @@ Values Call::apply(std::string_view op, const std::vector<std::optional<Value>>&
   return supported_ops().at(op)(call);
 }
 
+Values Call::give(const Items& results) const {
+  Values values;
+  for (const Item& result : results) {
+    const auto* sequence = std::get_if<Sequence>(&result);
+    if (sequence != nullptr && values.size() < node.outputs.size() && !node.outputs[values.size()].empty())
+      scope.define(node.outputs[values.size()], *sequence);
+    values.push_back(sequence != nullptr ? kDefinedInScope : std::get<Value>(result));
+  }
+  return values;
+}
+
 Dims Call::known_input(std::size_t i, std::string_view what) const {
   return builder.measure(integer_input(*this, i, what), /*is_signed=*/true);
 }

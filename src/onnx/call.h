@@ -21,7 +21,7 @@ struct Call {
   Scope& scope;
   Branches& branches;
   /// Adds the nodes of a subgraph with these inputs, and returns its outputs.
-  std::function<Values(const ModelGraph&, const Values&)> inline_graph;
+  std::function<Items(const ModelGraph&, const Items&)> inline_graph;
   std::function<void(std::string_view)> warn;
   /// Notes a fault of the file that does no harm.
   std::function<void(std::string_view)> repair{};
@@ -34,6 +34,9 @@ struct Call {
   }
   /// Adds the nodes of another op, by its name in the table, and returns its results.
   Values apply(std::string_view op, const std::vector<std::optional<Value>>& inputs, Attributes attributes = {}) const;
+
+  /// What a lowering returns for these results. It defines the sequences among them.
+  Values give(const Items& results) const;
 
   std::optional<Value> optional_input(std::size_t i) const;
   Value input(std::size_t i) const;

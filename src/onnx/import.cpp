@@ -80,7 +80,7 @@ class Importer {
     const Values outputs = branches_.import(Branches::Extent::kModel, [&] {
       Scope scope(source, builder_, nullptr);
       for (const NamedValue& input : graph_.inputs) scope.define(input.name, input.value);
-      return add_nodes(source, scope, {});
+      return as_tensors(add_nodes(source, scope, {}), "output");
     });
     require(!outputs.empty(), "the model has no outputs");
     std::set<std::string_view> seen;
@@ -135,7 +135,7 @@ class Importer {
     int depth = 0;
   };
 
-  Values add_nodes(const ModelGraph& graph, Scope& scope, const Place& place) {
+  Items add_nodes(const ModelGraph& graph, Scope& scope, const Place& place) {
     for (const ModelNode* node : sort_nodes(graph)) {
       if (++nodes_read_ > kMostNodes)
         throw Branches::Fatal{fmt::format("the model has more than the limit of {} nodes", kMostNodes)};
@@ -145,12 +145,12 @@ class Importer {
         define_results(*node, add_node(graph, *node, name, scope, place), scope);
       });
     }
-    Values outputs;
-    for (const std::string_view name : graph.outputs) outputs.push_back(scope.find(name));
+    Items outputs;
+    for (const std::string_view name : graph.outputs) outputs.push_back(scope.find_item(name));
     return outputs;
   }
 
-  Values inline_graph(const ModelGraph& graph, const Values& arguments, Scope* outer, Place place) {
+  Items inline_graph(const ModelGraph& graph, const Items& arguments, Scope* outer, Place place) {
     if (++place.depth > kDeepestRegion) {
       throw Branches::Fatal{
           fmt::format("subgraphs and functions are nested more than the limit of {} deep", kDeepestRegion)};
@@ -161,10 +161,10 @@ class Importer {
     const auto taken = std::ranges::count_if(graph.inputs, is_argument);
     require(taken == std::ssize(arguments), "the subgraph takes {} inputs, but gets {}", taken, arguments.size());
     for (auto argument = arguments.begin(); const ModelInput& input : graph.inputs) {
-      if (is_argument(input)) scope.define(input.name, *argument++);
+      if (is_argument(input)) scope.define_item(input.name, *argument++);
     }
     const std::vector<std::string> sources = builder_.sources();
-    Values outputs = add_nodes(graph, scope, place);
+    Items outputs = add_nodes(graph, scope, place);
     builder_.set_sources(sources);
     return outputs;
   }
@@ -178,7 +178,7 @@ class Importer {
               .scope = scope,
               .branches = branches_,
               .inline_graph = [&](const ModelGraph& body,
-                                  const Values& arguments) { return inline_graph(body, arguments, &scope, place); },
+                                  const Items& arguments) { return inline_graph(body, arguments, &scope, place); },
               .warn = [&](std::string_view text) { warn_once(fmt::format("node '{}': {}", name, text)); },
               .repair = [&](std::string_view fault) { repairs_.add(fault); }};
     if (const Lowering* lowering = find_lowering(node)) {
@@ -191,11 +191,12 @@ class Importer {
       }
       return results;
     }
-    Values arguments;
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (const auto input = call.optional_input(i)) arguments.push_back(*input);
+    Items arguments;
+    for (const std::string_view input : node.inputs) {
+      if (!input.empty()) arguments.push_back(scope.find_item(input));
     }
-    return inline_graph(specialize(*find_function(model_, node), node), arguments, nullptr, {name + "/", place.depth});
+    return call.give(
+        inline_graph(specialize(*find_function(model_, node), node), arguments, nullptr, {name + "/", place.depth}));
   }
 
   // Where each layer pads by what its stride leaves over, the formula of a size multiplies at each. The host reads a

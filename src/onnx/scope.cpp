@@ -5,6 +5,16 @@
 
 namespace fusible::onnx {
 
+std::vector<Value> as_tensors(const Items& items, std::string_view what) {
+  std::vector<Value> tensors;
+  for (const Item& item : items) {
+    require(std::holds_alternative<Value>(item), "{} {} is a sequence, and only a tensor is supported here", what,
+            tensors.size());
+    tensors.push_back(std::get<Value>(item));
+  }
+  return tensors;
+}
+
 Value add_tensor(Builder& builder, std::string_view name, const ModelTensor& tensor) {
   if (!tensor.load_packed) return builder.add(ops::Constant{std::string(name), tensor.load()});
   const auto [whole, bytes] = tensor.load_packed();

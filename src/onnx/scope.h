@@ -4,17 +4,16 @@
 #include <unordered_map>
 
 #include "onnx/model.h"
-#include "ops/builder.h"
+#include "onnx/sequence.h"
 
 namespace fusible::onnx {
 
-/// A sequence of tensors. It exists only during the import: `at` adds the nodes that give one of them.
-struct Sequence {
-  Dim length;
-  std::function<Value(const Dim& position)> at{};
-  /// For one that a loop has made and that is only concatenated: the result of that. It has no other member.
-  std::optional<Value> joined{};
-};
+/// What a name stands for.
+using Item = std::variant<Value, Sequence>;
+using Items = std::vector<Item>;
+
+/// Refuses sequences. `what` names the items.
+std::vector<Value> as_tensors(const Items& items, std::string_view what);
 
 /// A constant of that name. 4-bit elements stay packed in it.
 Value add_tensor(Builder& builder, std::string_view name, const ModelTensor& tensor);
@@ -29,7 +28,11 @@ class Scope {
 
   bool defines(std::string_view name) const { return entries_.contains(name); }
   void define(std::string_view name, Entry entry);
+  void define_item(std::string_view name, const Item& item) {
+    std::visit([&](const auto& held) { define(name, held); }, item);
+  }
 
+  Item find_item(std::string_view name) { return is_sequence(name) ? Item(find_sequence(name)) : find(name); }
   Value find(std::string_view name);
   bool is_sequence(std::string_view name) {
     return !name.empty() && std::holds_alternative<Sequence>(find_entry(name));

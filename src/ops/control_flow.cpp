@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "ops/ops.h"
@@ -15,13 +16,6 @@ void attach(const Builder& b, const Body& body, Node& node) {
   Subgraph part = cut_out(b.graph(), body.first_node, body.inputs, body.outputs, body.requirements);
   node.inputs.insert(node.inputs.end(), part.captured.begin() + std::ssize(body.inputs), part.captured.end());
   node.regions.push_back(std::move(part.graph));
-}
-
-std::vector<Value> add_with_results(Builder& b, Node node) {
-  const int number = b.graph().add(std::move(node)).node;
-  std::vector<Value> results;
-  for (int i = 0; i < std::ssize(b.graph().nodes()[number].types); ++i) results.push_back({number, i});
-  return results;
 }
 
 // base + offset, for an integer with one element.
@@ -48,6 +42,11 @@ Shifted find_base(const Builder& b, Value value) {
   return {value, 0};
 }
 
+Value without_reshapes(const Builder& b, Value value) {
+  while (b.graph().producer(value).op.as<ops::Reshape>() != nullptr) value = b.graph().producer(value).inputs[0];
+  return value;
+}
+
 class LoopWriter {
  public:
   LoopWriter(Builder& builder, LoopSpec loop) : b_(builder), loop_(std::move(loop)), is_counter_(loop_.initial.size()) {
@@ -62,6 +61,7 @@ class LoopWriter {
       body_ = write_body(b_, [&](Body& body) { write_step(body); });
     } while (loosen_types() || find_counters());
     drop_counting_condition();
+    for (auto i = std::ssize(types_) - 1; i >= 0; --i) take_out_collector(i);
     require(loop_.count || loop_.condition, "has neither a trip count nor a condition, so it would never end");
 
     ops::Loop op{loop_.count.value_or(ops::Measure::kLargest), 0, loop_.condition.has_value()};
@@ -75,12 +75,24 @@ class LoopWriter {
     for (const Value output : body_.outputs) op.results.push_back(result_type(op, output));
     Node node{op, initial, b_.sources()};
     attach(b_, body_, node);
-    std::vector<Value> results = add_with_results(b_, std::move(node));
+    std::vector<Value> results = add_with_results(b_.graph(), std::move(node));
     if (loop_.condition) results.erase(results.begin());
+    for (const Collector& collector : collectors_ | std::views::reverse) {
+      const auto pieces = results.end() - collector.pieces;
+      const Value whole = collector.finish({pieces, results.end()});
+      results.erase(pieces, results.end());
+      results.insert(results.begin() + collector.place, whole);
+    }
     return results;
   }
 
  private:
+  // A carried value that steps only write to. It is put together after the loop, from pieces of each step.
+  struct Collector {
+    int64_t place, pieces;
+    std::function<Value(std::span<const Value> joined_pieces)> finish;
+  };
+
   Value step() const { return body_.inputs[0]; }
 
   void write_step(Body& body) {
@@ -176,6 +188,60 @@ class LoopWriter {
     loop_.count = is_simple ? simple : exact;
   }
 
+  // Whether the rest of the body, or these values, need a carried value or a size that only it has.
+  bool is_read(int64_t carried, std::vector<Value> values) const {
+    for (int64_t i = 0; i < std::ssize(body_.outputs); ++i) {
+      if (i != carried) values.push_back(body_.outputs[i]);
+    }
+    if (loop_.condition) values.push_back(goes_on_);
+    const Value input = body_.inputs[carried + 1];
+    const std::vector<bool> needed = find_needed(b_.graph(), values, body_.requirements, body_.first_node);
+    Symbols used = symbols_of(body_.requirements);
+    for (int node = body_.first_node; node < std::ssize(needed); ++node) {
+      if (needed[node]) used.merge(symbols_of(b_.graph().nodes()[node]));
+    }
+    return needed[input.node] || std::ranges::any_of(symbols_of(b_.shape(input)), [&](int symbol) {
+             return symbol >= first_symbol_ && used.contains(symbol);
+           });
+  }
+
+  // Such as `all = concat(all, y)` and `all[t] = y`, which copy the whole in each step, and hide a recurrence.
+  void take_out_collector(int64_t place) {
+    const Value initial = loop_.initial[place];
+    const Value output = body_.outputs[place];
+    const Node node = b_.graph().producer(without_reshapes(b_, output));
+    const auto* concat = b_.graph().producer(output).op.as<ops::Concat>();
+    const Value input = body_.inputs[place + 1];
+    const bool appends = concat != nullptr && node.inputs[0] == input;
+    const bool scatters = node.op.as<ops::Scatter>() != nullptr && without_reshapes(b_, node.inputs[0]) == input;
+    if (!appends && !scatters) return;
+    std::vector<Value> pieces(node.inputs.begin() + 1, node.inputs.end());
+    for (int axis = 0; axis < b_.rank(input); ++axis) {
+      if (!(appends && axis == concat->axis) && !is_outer(b_.shape(input)[axis])) return;
+    }
+    if (!std::ranges::all_of(appends ? Dims{} : node.types[0].shape, [&](const Dim& size) { return is_outer(size); }) ||
+        is_read(place, pieces)) {
+      return;
+    }
+    if (appends) {
+      const int64_t axis = concat->axis;
+      pieces = {b_.move_axis(b_.concat(pieces, axis), axis, 0)};
+      collectors_.push_back({place, 1, [this, initial, axis](std::span<const Value> joined) {
+                               const Value rest = b_.move_axis(joined[0], 0, axis);
+                               return b_.shape(initial)[axis] == 0 ? rest : b_.concat({initial, rest}, axis);
+                             }});
+    } else {
+      collectors_.push_back({place, 2, [this, initial, node](std::span<const Value> joined) {
+                               const Value rows = b_.reshape(initial, node.types[0].shape);
+                               return b_.reshape(b_.add(node.op, {rows, joined[0], joined[1]}), b_.shape(initial));
+                             }});
+    }
+    loop_.initial.erase(loop_.initial.begin() + place);
+    body_.inputs.erase(body_.inputs.begin() + place + 1);
+    body_.outputs.erase(body_.outputs.begin() + place);
+    body_.outputs.insert(body_.outputs.end(), pieces.begin(), pieces.end());
+  }
+
   bool is_outer(const Dim& size) const {
     const Symbols symbols = symbols_of(Dims{size});
     return symbols.empty() || *symbols.rbegin() < first_symbol_;
@@ -201,6 +267,7 @@ class LoopWriter {
   std::vector<bool> is_counter_;
   Body body_;
   Value goes_on_;
+  std::vector<Collector> collectors_;  // From the last place to the first.
 };
 
 }  // namespace
@@ -244,7 +311,7 @@ std::vector<Value> add_branch(Builder& b, const Dim& condition, const Body& firs
   Node node{op, {}, b.sources()};
   attach(b, first, node);
   attach(b, second, node);
-  return add_with_results(b, std::move(node));
+  return add_with_results(b.graph(), std::move(node));
 }
 
 std::vector<Value> add_loop(Builder& b, LoopSpec loop) { return LoopWriter(b, std::move(loop)).write(); }

@@ -53,6 +53,7 @@ Dim truncating_div(const Dim& a, const Dim& b) {
 }
 
 std::optional<Fraction> divide(const Dim& a, const Dim& b, DType dtype) {
+  if (b.is_constant() && b.value() < 0) return divide(0 - a, 0 - b, dtype);
   if (!b.never_negative() || b == 0) return std::nullopt;
   if (!is_float(dtype)) return Fraction{truncating_div(a, b)};
   if (const auto whole = divide_exactly(a, b)) return Fraction{*whole};

@@ -1,6 +1,7 @@
 #include "ops/subgraph.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ops/op_list.h"
 
@@ -28,14 +29,14 @@ void collect_sizes(const Op& op, SizeCollector& collector, ops::OpList<Ops...>) 
   (visit(op.as<Ops>()), ...);
 }
 
+}  // namespace
+
 Symbols symbols_of(const Requirements& requirements) {
   Symbols symbols;
   for (const Requirement& requirement : requirements)
     symbols.merge(symbols_of(Dims{requirement.got, requirement.wanted}));
   return symbols;
 }
-
-}  // namespace
 
 Symbols symbols_of(const Node& node) {
   SizeCollector collector;
@@ -76,6 +77,51 @@ std::vector<bool> find_recipes(const Graph& graph) {
                         std::ranges::all_of(node.inputs, [&](Value input) { return is_recipe[input.node]; }));
   }
   return is_recipe;
+}
+
+std::vector<Value> copy_nodes(const Graph& source, std::span<const Value> arguments, const AddNode& add,
+                              const Substitutes& substitutes) {
+  std::vector<std::optional<std::vector<Value>>> results(source.nodes().size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) results[source.inputs[i].value.node] = {arguments[i]};
+  const auto replaced = [&](Value value) { return substitutes.contains(value) ? substitutes.at(value) : value; };
+  const auto moved = [&](Value value) { return results[replaced(value).node].value().at(replaced(value).index); };
+  for (int root = 0; root < std::ssize(results); ++root) {
+    // A substitute may come from a later node than its reader.
+    for (std::vector pending{root}; !pending.empty();) {
+      const int number = pending.back();
+      for (const Value input : source.nodes()[number].inputs | std::views::reverse) {
+        if (!results[replaced(input).node]) pending.push_back(replaced(input).node);
+      }
+      if (pending.back() != number) continue;
+      pending.pop_back();
+      if (results[number]) continue;
+      Node node = source.nodes()[number];
+      for (Value& input : node.inputs) input = moved(input);
+      results[number] = add(std::move(node));
+    }
+  }
+  std::vector<Value> outputs;
+  for (const NamedValue& output : source.outputs) outputs.push_back(moved(output.value));
+  return outputs;
+}
+
+std::vector<Value> add_with_results(Graph& graph, Node node) {
+  const int number = graph.add(std::move(node)).node;
+  std::vector<Value> results;
+  for (int i = 0; i < std::ssize(graph.nodes()[number].types); ++i) results.push_back({number, i});
+  return results;
+}
+
+void rebuild(const Graph& source, Graph& copy, const AddNode& add, const Substitutes& substitutes) {
+  copy.symbols = source.symbols;
+  copy.requirements = source.requirements;
+  std::vector<Value> arguments;
+  for (const auto& [name, value] : source.inputs) {
+    arguments.push_back(copy.add(source.producer(value)));
+    copy.inputs.push_back({name, arguments.back()});
+  }
+  for (const Value output : copy_nodes(source, arguments, add, substitutes))
+    copy.outputs.push_back({source.outputs[copy.outputs.size()].name, output});
 }
 
 Subgraph::Subgraph(const Graph& source) : source_(source), is_recipe_(find_recipes(source)) {

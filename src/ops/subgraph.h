@@ -1,6 +1,7 @@
 // Parts of a graph as graphs of their own.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "ir/graph.h"
@@ -10,6 +11,7 @@ namespace fusible {
 
 /// Those in its attributes, in its types, and those that its regions take from outside.
 Symbols symbols_of(const Node& node);
+Symbols symbols_of(const Requirements& requirements);
 /// Those of all its nodes and requirements.
 Symbols symbols_of(const Graph& graph);
 /// For each symbol, the control op that gives it its value, or -1.
@@ -18,6 +20,20 @@ std::vector<int> find_definitions(const Graph& graph);
 bool has_control(const Graph& graph);
 /// For each node, whether it follows from constants and sizes alone.
 std::vector<bool> find_recipes(const Graph& graph);
+
+std::vector<Value> add_with_results(Graph& graph, Node node);
+
+/// Takes a node whose inputs are values of another graph already, and returns what stands for its results there.
+using AddNode = std::function<std::vector<Value>(Node)>;
+/// Values of a graph that its nodes and outputs read in the place of others.
+using Substitutes = std::map<Value, Value>;
+
+/// Gives each node to `add`, in their own order as far as the substitutes allow, and returns the outputs.
+/// `arguments` stand for the inputs.
+std::vector<Value> copy_nodes(const Graph& source, std::span<const Value> arguments, const AddNode& add,
+                              const Substitutes& substitutes = {});
+/// The same into an empty graph, which also gets the source's symbols, requirements, inputs and outputs.
+void rebuild(const Graph& source, Graph& copy, const AddNode& add, const Substitutes& substitutes = {});
 
 /// Copies nodes into a new graph. What a copied node reads from one that is not copied becomes an input, unless it
 /// follows from constants and sizes alone: then it is computed again, so that weights stay recipes.

@@ -101,9 +101,17 @@ std::optional<CellReader::Sum> CellReader::read_node(Value value, int64_t column
   }
   if (node.op.as<ops::MatMul>() != nullptr) return read_product(node, column);
   const auto* slice = node.op.as<ops::Slice>();
-  const bool takes_gates =
-      slice != nullptr && slice->axis == node.types[0].rank() - 1 && slice->step == 1 && slice->start.is_constant();
-  return takes_gates ? read(node.inputs[0], column + slice->start.value()) : std::nullopt;
+  if (slice == nullptr || slice->step != 1 || !slice->start.is_constant()) return std::nullopt;
+  const Dims& shape = graph_.type(node.inputs[0]).shape;
+  if (slice->axis == std::ssize(shape) - 1) return read(node.inputs[0], column + slice->start.value());
+  // Rows that have been given an axis of gates.
+  const Node& gates = graph_.producer(node.inputs[0]);
+  if (slice->axis != std::ssize(shape) - 2 || slice->size != 1 || gates.op.as<ops::Reshape>() == nullptr ||
+      shape.back() != units_ || graph_.type(gates.inputs[0]).rank() == 0 ||
+      graph_.type(gates.inputs[0]).shape.back() != shape[slice->axis] * units_) {
+    return std::nullopt;
+  }
+  return read(gates.inputs[0], column + slice->start.value() * units_);
 }
 
 std::optional<CellReader::Sum> CellReader::read_map(const Node& node, int64_t column) {

@@ -4,6 +4,7 @@
 #include "ops/subgraph.h"
 #include "passes/cell_assembly.h"
 #include "passes/recurrences.h"
+#include "passes/single_steps.h"
 #include "passes/stacking.h"
 #include "passes/view_chain.h"
 
@@ -16,26 +17,13 @@ constexpr int64_t kMostUnrolledSteps = 32, kMostUnrolledNodes = 8192;
 using Values = std::vector<Value>;
 
 // Adds the nodes of a graph without control ops, and returns its outputs.
-Values inline_graph(Builder& b, const Graph& graph, const Values& arguments) {
-  std::vector<Value> firsts(graph.nodes().size());
-  for (std::size_t i = 0; i < arguments.size(); ++i) firsts[graph.inputs[i].value.node] = arguments[i];
-  const auto moved = [&](Value value) {
-    return Value{firsts[value.node].node, firsts[value.node].index + value.index};
-  };
-  for (int number = 0; const Node& node : graph.nodes()) {
-    Values inputs;
-    std::ranges::transform(node.inputs, std::back_inserter(inputs), moved);
+Values inline_graph(Builder& b, const Graph& graph, const Values& arguments, bool spells_cells) {
+  return copy_nodes(graph, arguments, [&](Node node) -> Values {
+    if (spells_cells && is_single_step(node)) return spell_single_step(b, node);
     b.set_sources(node.sources);
-    if (const auto* gather = node.op.as<ops::Gather>()) {
-      firsts[number] = b.gather(inputs[0], inputs[1], gather->axis);
-    } else if (node.op.as<ops::Input>() == nullptr) {
-      firsts[number] = b.add(node.op, inputs);
-    }
-    ++number;
-  }
-  Values outputs;
-  for (const NamedValue& output : graph.outputs) outputs.push_back(moved(output.value));
-  return outputs;
+    if (const auto* gather = node.op.as<ops::Gather>()) return {b.gather(node.inputs[0], node.inputs[1], gather->axis)};
+    return node.types.size() == 1 ? Values{b.add(node.op, node.inputs)} : add_with_results(b.graph(), std::move(node));
+  });
 }
 
 // Reads a copy of the body, whose step and carried values are placeholders.
@@ -46,33 +34,60 @@ class LoopReader {
     for (int64_t i = 0; i <= loop_.carried; ++i)
       arguments_.push_back(b_.add(ops::Input{body.type(body.inputs[i].value)}));
     arguments_.insert(arguments_.end(), node.inputs.begin() + loop_.carried, node.inputs.end());
-    outputs_ = inline_graph(b_, body, arguments_);
-    for (int number = first_; number < std::ssize(b_.graph().nodes()); ++number) {
-      Dependence dependence = number == first_ ? kOnStep : number <= first_ + loop_.carried ? kOnState : kOnNothing;
+    outputs_ = inline_graph(b_, body, arguments_, /*spells_cells=*/true);
+    end_ = static_cast<int>(b_.graph().nodes().size());
+    find_dependences();
+  }
+
+  // Layers that share a loop become recurrences one after the other, each with those before it as its input.
+  std::optional<Values> as_recurrences() {
+    const auto add_cell = [&](int state) { return try_cell(state); };
+    while (std::ranges::any_of(find_multiplied_states(), add_cell)) find_dependences();
+    return finals_.empty() ? std::nullopt : collect_results();
+  }
+
+ private:
+  enum Dependence : std::uint8_t { kOnNothing, kOnStep, kOnState };
+
+  void find_dependences() {
+    dependences_.clear();
+    for (int number = first_; number < end_; ++number) {
+      const int carried = number - first_ - 1;
+      Dependence dependence = carried >= loop_.carried                   ? kOnNothing
+                              : carried < 0 || finals_.contains(carried) ? kOnStep
+                                                                         : kOnState;
       for (const Value input : b_.graph().nodes()[number].inputs)
         dependence = std::max(dependence, dependence_of(input));
       dependences_.push_back(dependence);
     }
   }
 
-  std::optional<Values> as_recurrence() {
-    const auto multiplied = find_multiplied_state();
-    if (!multiplied) return std::nullopt;
-    states_ = {*multiplied};
+  bool try_cell(int multiplied) {
+    states_ = {multiplied};
     find_twins();
-    const Dims shape = b_.shape(outputs_[*multiplied]);
-    if (!shape.back().is_constant()) return std::nullopt;
+    Dims shape = b_.shape(outputs_[multiplied]);
+    if (!shape.back().is_constant()) return false;
     FoundCell cell{.steps = loop_.count,
                    .batch = product(std::span(shape).first(shape.size() - 1)),
                    .units = shape.back().value()};
-    if (!read_cell(cell)) return std::nullopt;
+    if (!read_cell(cell)) return false;
     b_.set_sources(sources());
     const auto results = add_found_cell(b_, cell);
-    return results ? collect_results(*results, shape) : std::nullopt;
+    if (!results) return false;
+    for (std::size_t state = 0; state < states_.size(); ++state) finals_[states_[state]] = (*results)[state + 1];
+    for (const auto& [twin, state] : twins_) finals_.emplace(twin, finals_.at(state));
+    shape.insert(shape.begin(), loop_.count);
+    stacked_[outputs_[multiplied]] = b_.reshape(results->front(), shape);
+    // What the body does with the new state may start before a reshape of it.
+    for (Value state = outputs_[multiplied]; b_.graph().producer(state).op.as<ops::Reshape>() != nullptr;) {
+      state = b_.graph().producer(state).inputs[0];
+      shape = b_.shape(state);
+      shape.insert(shape.begin(), loop_.count);
+      stacked_[state] = b_.reshape(results->front(), shape);
+    }
+    first_states_.push_back(multiplied);
+    return true;
   }
-
- private:
-  enum Dependence : std::uint8_t { kOnNothing, kOnStep, kOnState };
 
   Dependence dependence_of(Value value) const {
     return value.node < first_ ? kOnNothing : dependences_[value.node - first_];
@@ -80,7 +95,7 @@ class LoopReader {
 
   std::optional<int> carried_by(Value value) const {
     const int number = value.node - first_ - 1;
-    if (twins_.contains(number)) return states_[0];
+    if (twins_.contains(number)) return twins_.at(number);
     return 0 <= number && number < loop_.carried ? std::optional(number) : std::nullopt;
   }
 
@@ -97,16 +112,17 @@ class LoopReader {
 
   // Keras carries a masked layer's last output beside its state, which is the same.
   void find_twins() {
+    std::erase_if(twins_, [&](const auto& twin) { return !finals_.contains(twin.first); });
     for (int i = 0; i < loop_.carried; ++i) {
-      if (i == states_[0] || !are_equal(node_.inputs[i], node_.inputs[states_[0]])) continue;
-      twins_.insert(i);
+      if (i == states_[0] || finals_.contains(i) || !are_equal(node_.inputs[i], node_.inputs[states_[0]])) continue;
+      twins_[i] = states_[0];
       if (!are_equal(outputs_[i], outputs_[states_[0]])) twins_.erase(i);
     }
   }
 
   // Whether both choose one value by one mask. Where that value shows in the first, it is then the new state.
-  bool is_masked_like_state(const Node& node) const {
-    const Node& update = b_.graph().producer(outputs_[states_[0]]);
+  bool is_masked_like(const Node& node, Value state) const {
+    const Node& update = b_.graph().producer(state);
     const auto selects = [](const Node& choice) {
       const auto* map = choice.op.as<ops::Map>();
       return map != nullptr && choice.inputs.size() == 3 && map->program.instructions().size() == 4 &&
@@ -119,21 +135,26 @@ class LoopReader {
   std::vector<std::string> sources() const {
     std::vector<std::string> names = node_.sources;
     for (const Node& node : node_.regions[0].nodes()) {
-      if (node.op.as<ops::Map>() != nullptr) names.insert(names.end(), node.sources.begin(), node.sources.end());
+      if (node.op.as<ops::Map>() != nullptr || is_single_step(node))
+        names.insert(names.end(), node.sources.begin(), node.sources.end());
     }
     return names;
   }
 
-  std::optional<int> find_multiplied_state() const {
-    for (const Node& node : std::span(b_.graph().nodes()).subspan(first_)) {
+  // Those that no cell has yet, in the order of their products.
+  std::vector<int> find_multiplied_states() const {
+    std::vector<int> states;
+    for (const Node& node : std::span(b_.graph().nodes()).first(end_).subspan(first_)) {
       if (node.op.as<ops::MatMul>() == nullptr) continue;
       const Value operand = without_regrouping(b_.graph(), node.inputs[0]);
       const Node& producer = b_.graph().producer(operand);
       for (const Value part : producer.op.as<ops::Concat>() != nullptr ? producer.inputs : Values{operand}) {
-        if (const auto carried = carried_by(without_regrouping(b_.graph(), part))) return carried;
+        const auto carried = carried_by(without_regrouping(b_.graph(), part));
+        if (carried && !finals_.contains(*carried) && std::ranges::count(states, *carried) == 0)
+          states.push_back(*carried);
       }
     }
-    return std::nullopt;
+    return states;
   }
 
   int add_state(int carried) {
@@ -145,7 +166,7 @@ class LoopReader {
   bool read_cell(FoundCell& cell) {
     using enum CellReader::Role;
     CellReader reader(b_.graph(), cell.units, [&](Value value) {
-      return carried_by(value) ? kState : dependence_of(value) == kOnState ? kComputed : kGiven;
+      return dependence_of(value) != kOnState ? kGiven : carried_by(value) ? kState : kComputed;
     });
     // Reading one state's update may find further states.
     // NOLINTNEXTLINE(modernize-loop-convert)
@@ -187,10 +208,12 @@ class LoopReader {
     if (dependence_of(value) == kOnNothing) return repeat_over_steps(b_, value, loop_.count);
     if (value.node == first_) return stacked_[value] = b_.add(ops::Iota{loop_.count});
     if (carried_by(value) || depth == kDeepest) return std::nullopt;
-    const Value state = outputs_[states_[0]];
-    if (stacked_.contains(state) && are_equal(value, state)) return stacked_.at(state);
     Node node = b_.graph().producer(value);
-    if (is_masked_like_state(node)) node.inputs[1] = state;
+    for (const int carried : first_states_) {
+      const Value state = outputs_[carried];
+      if (are_equal(value, state)) return stacked_.at(state);
+      if (is_masked_like(node, state)) node.inputs[1] = state;
+    }
     Values inputs;
     std::vector<bool> varies;
     for (const Value input : node.inputs) {
@@ -204,15 +227,12 @@ class LoopReader {
     return stacked;
   }
 
-  std::optional<Values> collect_results(const Values& of_cell, Dims shape) {
-    shape.insert(shape.begin(), loop_.count);
-    stacked_[outputs_[states_[0]]] = b_.reshape(of_cell[0], shape);
+  std::optional<Values> collect_results() {
     Values results;
     for (int i = 0; i < std::ssize(outputs_); ++i) {
-      const auto state = std::ranges::find(states_, twins_.contains(i) ? states_[0] : i) - states_.begin();
-      const auto result = state < std::ssize(states_) ? of_cell[state + 1] : stack(outputs_[i]);
+      const auto result = finals_.contains(i) ? finals_.at(i) : stack(outputs_[i]);
       if (!result) return std::nullopt;
-      const bool takes_last = i < loop_.carried && state == std::ssize(states_);
+      const bool takes_last = i < loop_.carried && !finals_.contains(i);
       results.push_back(b_.reshape(takes_last ? last_of(*result, node_.inputs[i]) : *result, node_.types[i].shape));
     }
     return results;
@@ -227,10 +247,13 @@ class LoopReader {
   const Node& node_;
   const ops::Loop& loop_;
   const int first_ = static_cast<int>(b_.graph().nodes().size());
+  int end_ = 0;
   Values arguments_, outputs_;
   std::vector<Dependence> dependences_;  // From the first node of the body on.
-  std::vector<int> states_;              // Which carried value each is.
-  std::set<int> twins_;                  // Carried values that always equal state 0.
+  std::vector<int> states_;              // Of the cell that is being read: which carried value each is.
+  std::vector<int> first_states_;        // Of the cells that have been added.
+  std::map<int, int> twins_;             // Carried values that always equal a cell's first state.
+  std::map<int, Value> finals_;          // The carried values that those cells give.
   std::map<Value, Value> stacked_;
 };
 
@@ -240,7 +263,7 @@ Values unroll(Builder& b, const Node& node, const ops::Loop& loop) {
   std::vector<Values> pieces(node.types.size() - loop.carried);
   for (int64_t step = 0; step < loop.count.value(); ++step) {
     arguments[0] = b.size(step);
-    const Values outputs = inline_graph(b, node.regions[0], arguments);
+    const Values outputs = inline_graph(b, node.regions[0], arguments, /*spells_cells=*/false);
     std::copy_n(outputs.begin(), loop.carried, arguments.begin() + 1);
     for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i].push_back(outputs[loop.carried + i]);
   }
@@ -259,7 +282,7 @@ std::optional<Values> resolve(Builder& b, const Node& node) {
   const Graph& body = node.regions[0];
   const Requirements before = b.graph().requirements;
   for (const Requirement& requirement : body.requirements) b.graph().requirements.add(requirement);
-  if (auto results = LoopReader(b, node).as_recurrence()) return results;
+  if (auto results = LoopReader(b, node).as_recurrences()) return results;
   const int64_t steps = loop->count.is_constant() ? loop->count.value() : 0;
   if (steps > 0 && steps <= kMostUnrolledSteps && steps * std::ssize(body.nodes()) <= kMostUnrolledNodes)
     return unroll(b, node, *loop);
@@ -271,26 +294,14 @@ std::optional<Values> resolve(Builder& b, const Node& node) {
 
 Graph resolve_loops(const Graph& graph) {
   Graph resolved;
-  resolved.symbols = graph.symbols;
-  resolved.requirements = graph.requirements;
   Builder b(resolved);
-  std::vector<Values> moved;
-  for (Node node : graph.nodes()) {
-    for (Value& input : node.inputs) input = moved[input.node][input.index];
+  rebuild(graph, resolved, [&](Node node) {
     for (Graph& region : node.regions) {
       if (has_control(region)) region = resolve_loops(region);
     }
-    if (auto results = resolve(b, node)) {
-      moved.push_back(std::move(*results));
-      continue;
-    }
-    const int count = static_cast<int>(node.types.size());
-    const int number = resolved.add(std::move(node)).node;
-    moved.emplace_back();
-    for (int i = 0; i < count; ++i) moved.back().push_back({number, i});
-  }
-  for (const auto& [name, value] : graph.inputs) resolved.inputs.push_back({name, moved[value.node][value.index]});
-  for (const auto& [name, value] : graph.outputs) resolved.outputs.push_back({name, moved[value.node][value.index]});
+    const auto results = resolve(b, node);
+    return results ? *results : add_with_results(resolved, std::move(node));
+  });
   return without_unused(resolved);
 }
 

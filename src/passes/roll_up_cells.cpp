@@ -4,10 +4,12 @@
 #include <set>
 
 #include "ops/ops.h"
+#include "ops/subgraph.h"
 #include "passes/canonicalize.h"
 #include "passes/cell_assembly.h"
 #include "passes/node_kinds.h"
 #include "passes/recurrences.h"
+#include "passes/single_steps.h"
 #include "passes/stacking.h"
 #include "passes/view_chain.h"
 
@@ -17,33 +19,11 @@ namespace {
 constexpr int kFewestSteps = 3;
 
 using Values = std::vector<Value>;
-using Replacements = std::map<Value, Value>;
 
-// In an order of evaluation, as a replacement may come from later nodes than its readers.
-Graph with_replacements(const Graph& graph, const Replacements& replacements) {
-  Graph rebuilt;
-  rebuilt.symbols = graph.symbols;
-  rebuilt.requirements = graph.requirements;
-  std::vector<int> moved(graph.nodes().size(), -1);
-  const auto replaced = [&](Value value) { return replacements.contains(value) ? replacements.at(value) : value; };
-  const auto move = [&](Value root) {
-    for (std::vector pending{root.node}; !pending.empty();) {
-      const int number = pending.back();
-      Node node = graph.nodes()[number];
-      for (Value& input : node.inputs | std::views::reverse) {
-        input = replaced(input);
-        if (moved[input.node] < 0) pending.push_back(input.node);
-        input.node = moved[input.node];
-      }
-      if (pending.back() != number) continue;
-      if (moved[number] < 0) moved[number] = rebuilt.add(std::move(node)).node;
-      pending.pop_back();
-    }
-    return Value{moved[root.node], root.index};
-  };
-  for (const auto& [name, value] : graph.inputs) rebuilt.inputs.push_back({name, move(value)});
-  for (const auto& [name, value] : graph.outputs) rebuilt.outputs.push_back({name, move(replaced(value))});
-  return rebuilt;
+Graph with_substitutes(const Graph& graph, const Substitutes& substitutes) {
+  Graph copy;
+  rebuild(graph, copy, [&](Node node) { return add_with_results(copy, std::move(node)); }, substitutes);
+  return without_unused(copy);
 }
 
 // The products of each matrix that has enough of them, by the first product.
@@ -67,7 +47,7 @@ class Chain {
   Chain(Builder& builder, const std::vector<int>& products)
       : b_(builder), graph_(builder.graph()), products_(products) {}
 
-  std::optional<Replacements> roll_up() {
+  std::optional<Substitutes> roll_up() {
     if (!find_operands()) return std::nullopt;
     find_steps();
     const int last = static_cast<int>(products_.size()) - 1;
@@ -219,7 +199,7 @@ class Chain {
     return true;
   }
 
-  std::optional<Replacements> assemble() {
+  std::optional<Substitutes> assemble() {
     const Step& last = steps_.rbegin()->second;
     const Dims shape = graph_.type(last.result).shape;
     FoundCell cell{last.reader.program,
@@ -239,14 +219,14 @@ class Chain {
     const auto results = add_found_cell(b_, cell);
     if (!results) return std::nullopt;
     b_.set_sources({});
-    Replacements replacements;
-    const auto replace = [&](Value old, Value rows) { replacements[old] = b_.reshape(rows, graph_.type(old).shape); };
+    Substitutes substitutes;
+    const auto replace = [&](Value old, Value rows) { substitutes[old] = b_.reshape(rows, graph_.type(old).shape); };
     for (int64_t time = 0; const auto& [number, step] : steps_)
       replace(step.result, b_.slice(results->front(), 0, time++, 1));
     for (std::size_t state = 1; state < cell.initial_states.size(); ++state) {
       if (const auto old = last.reader.value_of(cell.program.outputs()[state])) replace(*old, (*results)[state + 1]);
     }
-    return replacements;
+    return substitutes;
   }
 
   Builder& b_;
@@ -262,8 +242,8 @@ class Chain {
 bool roll_up_one(Graph& graph) {
   for (const std::vector<int>& products : find_chains(graph)) {
     Builder b(graph);
-    if (const auto replacements = Chain(b, products).roll_up()) {
-      graph = with_replacements(graph, *replacements);
+    if (const auto substitutes = Chain(b, products).roll_up()) {
+      graph = with_substitutes(graph, *substitutes);
       return true;
     }
   }
@@ -273,28 +253,28 @@ bool roll_up_one(Graph& graph) {
 // A concatenation of what is done to each step's output becomes that, done to all of them at once.
 Graph with_steps_joined(Graph graph) {
   Builder b(graph);
-  Replacements replacements;
+  Substitutes substitutes;
   for (int number = 0, count = static_cast<int>(graph.nodes().size()); number < count; ++number) {
     const Node node = graph.nodes()[number];
     const auto* concat = node.op.as<ops::Concat>();
     const auto is_unlike = [&](Value part) { return graph.type(part) != graph.type(node.inputs[0]); };
     if (concat == nullptr || node.types[0].rank() == kMaxRank || std::ranges::any_of(node.inputs, is_unlike)) continue;
     if (const auto stacked = stack_alike(b, node.inputs)) {
-      replacements[{number}] = b.reshape(b.move_axis(*stacked, 0, concat->axis), node.types[0].shape);
+      substitutes[{number}] = b.reshape(b.move_axis(*stacked, 0, concat->axis), node.types[0].shape);
     }
   }
-  return with_replacements(graph, replacements);
+  return with_substitutes(graph, substitutes);
 }
 
 // Some exporters write the weights out again for each step.
-Replacements find_copies(const Graph& graph) {
+Substitutes find_copies(const Graph& graph) {
   constexpr std::size_t kSample = 64;
   std::map<std::tuple<DType, Shape, std::string_view>, Values> alike;
   const auto bytes_of = [&](Value value) {
     const Tensor& tensor = graph.producer(value).op.as<ops::Constant>()->value;
     return std::string_view(tensor.as<char>(), tensor.bytes());
   };
-  Replacements copies;
+  Substitutes copies;
   for (int number = 0; number < std::ssize(graph.nodes()); ++number) {
     const auto* constant = graph.nodes()[number].op.as<ops::Constant>();
     if (constant == nullptr) continue;
@@ -310,7 +290,7 @@ Replacements find_copies(const Graph& graph) {
   return copies;
 }
 
-bool reuses_weights(const Graph& graph, const Replacements& copies) {
+bool reuses_weights(const Graph& graph, const Substitutes& copies) {
   std::map<Value, int> uses;
   return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
     if (node.op.as<ops::MatMul>() == nullptr) return false;
@@ -319,12 +299,30 @@ bool reuses_weights(const Graph& graph, const Replacements& copies) {
   });
 }
 
+// Only those that share their weights with others are steps of a loop.
+Graph with_single_steps_spelled(Graph graph, RemovalLog& log) {
+  if (std::ranges::count_if(graph.nodes(), is_single_step) < kFewestSteps) return graph;
+  std::map<Value, int> uses;
+  for (const Node& node : graph.nodes()) {
+    if (is_single_step(node)) ++uses[node.inputs[ops::Recurrence::kWeights]];
+  }
+  Builder b(graph);
+  Substitutes substitutes;
+  for (int number = 0, count = static_cast<int>(graph.nodes().size()); number < count; ++number) {
+    const Node node = graph.nodes()[number];
+    if (!is_single_step(node) || uses[node.inputs[ops::Recurrence::kWeights]] < kFewestSteps) continue;
+    for (int i = 0; const Value result : spell_single_step(b, node)) substitutes[{number, i++}] = result;
+  }
+  return Rewriter::run(with_substitutes(graph, substitutes), layout_rules(), log);
+}
+
 }  // namespace
 
 std::optional<Graph> roll_up_cells(const Graph& graph, RemovalLog& log) {
-  const Replacements copies = find_copies(graph);
-  if (!reuses_weights(graph, copies)) return std::nullopt;
-  Graph rolled = Rewriter::run(with_replacements(graph, copies), layout_rules(), log);
+  const Substitutes copies = find_copies(graph);
+  if (!reuses_weights(graph, copies) && std::ranges::count_if(graph.nodes(), is_single_step) < kFewestSteps)
+    return std::nullopt;
+  Graph rolled = with_single_steps_spelled(Rewriter::run(with_substitutes(graph, copies), layout_rules(), log), log);
   if (!roll_up_one(rolled)) return std::nullopt;
   while (roll_up_one(rolled)) {
   }

@@ -144,3 +144,84 @@ def test_a_loop_over_no_steps_keeps_its_states(tmp_path, device):
     inputs = next(calls()) | {"x": normal(0, BATCH, FEATURES)}
     path = save(make_model(nodes, inputs, ["last_h", "last_c"], constants=WEIGHTS, axes=AXES), tmp_path)
     assert_close(fusible.compile(path, device=device).run(inputs), {"last_h": inputs["h0"], "last_c": inputs["c0"]})
+
+
+class Stepwise(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        state, outputs = None, []
+        for step in x.split(1):
+            output, state = self.layer(step, state)
+            outputs.append(output)
+        return torch.cat(outputs)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+def test_layers_that_are_called_for_one_step_at_a_time(tmp_path, device, layer):
+    x = torch.from_numpy(normal(7, BATCH, FEATURES))
+    path = export(Stepwise(layer(FEATURES, UNITS, 2)), x, tmp_path, device)
+    steps = fusible.explain(path, target="cpu", shapes={"x": x.shape}).to_dict()["steps"]
+    assert kinds(steps) == ["gemm", "rnn"] * 2
+
+
+class ScriptedLoop(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.LSTMCell(FEATURES, UNITS), torch.nn.LSTMCell(UNITS, UNITS)
+        self.gates, self.units = torch.nn.Linear(FEATURES + UNITS, 2 * UNITS), UNITS
+
+
+class TwoLayers(ScriptedLoop):
+    def forward(self, x):
+        h, c = torch.zeros(x.size(1), self.units), torch.zeros(x.size(1), self.units)
+        g, d, outputs = h + 1, c - 1, [h]
+        for step in range(x.size(0)):
+            h, c = self.first(x[step], (h, c))
+            g, d = self.second(h, (g, d))
+            outputs.append(g)
+        return torch.stack(outputs)
+
+
+class BackwardsIntoATensor(ScriptedLoop):
+    def forward(self, x):
+        h, c = torch.zeros(x.size(1), self.units), torch.zeros(x.size(1), self.units)
+        outputs = torch.zeros(x.size(0), x.size(1), self.units)
+        for step in range(x.size(0) - 1, -1, -1):
+            h, c = self.first(x[step], (h, c))
+            outputs[step] = h
+        return outputs
+
+
+class GatesOnAnAxis(ScriptedLoop):
+    def forward(self, x):
+        h, outputs = torch.zeros(x.size(1), self.units), torch.zeros(0, x.size(1), self.units)
+        for step in range(x.size(0)):
+            gates = self.gates(torch.cat([x[step], h], 1)).view(-1, 2, self.units)
+            h = gates[:, 0].sigmoid() * h + gates[:, 1].tanh()
+            outputs = torch.cat([outputs, h[None]])
+        return outputs
+
+
+class Unbound(ScriptedLoop):
+    def forward(self, x):
+        h = torch.zeros(x.size(1), self.units)
+        for step in x.unbind(0):
+            h = (step @ self.first.weight_ih[: self.units].t() + h @ self.first.weight_hh[: self.units]).tanh()
+        return h
+
+
+@pytest.mark.parametrize(
+    ("module", "layers"), [(Unbound, 1), (TwoLayers, 2), (BackwardsIntoATensor, 1), (GatesOnAnAxis, 1)]
+)
+def test_scripted_loops_over_any_number_of_steps(tmp_path, device, module, layers):
+    module, path = module().eval(), tmp_path / "loop.onnx"
+    options = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "steps", 1: "batch"}}}
+    torch.onnx.export(torch.jit.script(module), (torch.zeros(5, BATCH, FEATURES),), path, dynamo=False, **options)
+    engine = fusible.compile(path, device=device)
+    for x in (normal(9, BATCH, FEATURES), normal(1, 2, FEATURES)):
+        assert_close(engine.run({"x": x}), {"y": module(torch.from_numpy(x)).detach().numpy()})
+    found = kinds(engine.plan({"x": x.shape}).to_dict()["steps"])
+    assert (found.count("rnn"), found.count("control")) == (layers, 0)

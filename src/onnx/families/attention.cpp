@@ -122,7 +122,7 @@ Values flex_attention(const Call& call) {
   const DType wide =
       call.has("softmax_precision") ? to_dtype(call.attribute<int64_t>("softmax_precision")) : computed_as(dtype);
   const auto change = [&](Value x, std::string_view name) {
-    return call.has(name) ? call.inline_graph(call.attribute<ModelGraph>(name), {x}).at(0) : x;
+    return call.has(name) ? as_tensors(call.inline_graph(call.attribute<ModelGraph>(name), {x}), "output").at(0) : x;
   };
   const Value products =
       b.matmul(in[0], b.transpose(repeat_heads(b, in[1], shape[1]), {0, 1, 3, 2}), computed_as(dtype));

@@ -2,20 +2,36 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/symbols.h"
 #include "onnx/call.h"
+#include "ops/sources.h"
 
 namespace fusible::onnx {
 namespace {
 
+bool is_sequence(const Item& item) { return std::holds_alternative<Sequence>(item); }
+
+Value as_stacked(const Item& item) {
+  return is_sequence(item) ? std::get<Sequence>(item).stack() : std::get<Value>(item);
+}
+
 Values branch(const Call& call) {
   const Value condition = call.builder.cast(call.builder.reshape(call.input(0), {}), DType::kBool);
-  return call.branches.choose(call.builder.measure(condition, /*is_signed=*/false)[0], [&](bool holds) {
-    return call.inline_graph(call.attribute<ModelGraph>(holds ? "then_branch" : "else_branch"), {});
+  const Dim decision = call.builder.measure(condition, /*is_signed=*/false)[0];
+  return call.branches.choose(decision, [&](bool holds, bool is_decided) {
+    const Items results = call.inline_graph(call.attribute<ModelGraph>(holds ? "then_branch" : "else_branch"), {});
+    if (!is_decided && std::ranges::any_of(results, is_sequence)) throw Branches::Unjoinable();
+    return call.give(results);
   });
 }
 
-Values run_body(const Call& call, const ModelGraph& body, const Values& arguments) {
-  return call.branches.import(Branches::Extent::kLoopBody, [&] { return call.inline_graph(body, arguments); });
+// A sequence leaves the body stacked.
+Values run_body(const Call& call, const ModelGraph& body, const Items& arguments) {
+  return call.branches.import(Branches::Extent::kLoopBody, [&] {
+    Values results;
+    for (const Item& item : call.inline_graph(body, arguments)) results.push_back(as_stacked(item));
+    return results;
+  });
 }
 
 // Takes the carried values, and then those that are stacked.
@@ -26,6 +42,11 @@ LoopStep split_results(Builder& b, std::span<const Value> results, std::size_t c
   return step;
 }
 
+bool is_read(const ModelGraph& graph, std::string_view name) {
+  return std::ranges::any_of(graph.nodes,
+                             [&](const ModelNode& node) { return std::ranges::count(names_read_by(node), name) > 0; });
+}
+
 // The one node that reads a value, if it is of this type.
 const ModelNode* only_reader(const ModelGraph& graph, std::string_view name, std::string_view op_type) {
   const auto reads = [&](const ModelNode& node) { return std::ranges::count(names_read_by(node), name) > 0; };
@@ -34,7 +55,8 @@ const ModelNode* only_reader(const ModelGraph& graph, std::string_view name, std
   return is_alone && found->op_type == op_type ? &*found : nullptr;
 }
 
-// A carried sequence that starts empty, gets one more element in each step, and is then concatenated.
+// A carried sequence that gets one more element in each step, and is then concatenated. The elements may differ in
+// size.
 struct Collection {
   std::size_t place;
   Call joining;
@@ -51,8 +73,8 @@ std::vector<Collection> take_collections(const Call& call, ModelGraph& body) {
     const ModelNode* concat =
         is_whole ? only_reader(call.graph, call.node.outputs[i - 2], "ConcatFromSequence") : nullptr;
     if (insert == nullptr || concat == nullptr || insert->inputs.size() != 2 ||
-        insert->outputs != Names{body.outputs[i - 1]} || call.scope.find_sequence(call.node.inputs[i]).length != 0) {
-      fail("can only carry a sequence that starts empty, is appended to, and is then concatenated");
+        insert->outputs != Names{body.outputs[i - 1]} || is_read(body, insert->outputs[0])) {
+      continue;
     }
     collections.push_back({i - 2, call.with_node(*concat)});
     body.outputs.push_back(insert->inputs[1]);
@@ -63,6 +85,33 @@ std::vector<Collection> take_collections(const Call& call, ModelGraph& body) {
   return collections;
 }
 
+// An empty sequence has no shape to be stacked in, so a first step is tried to see what it puts there.
+void shape_empty_sequences(const Call& call, const ModelGraph& body, Items& carried) {
+  Builder& b = call.builder;
+  const auto is_empty = [](const Item& item) { return is_sequence(item) && std::get<Sequence>(item).length == 0; };
+  if (std::ranges::none_of(carried, is_empty)) return;
+  Items arguments{b.add(ops::Input{{DType::kI64}}), b.scalar(1.0, DType::kBool)};
+  arguments.insert(arguments.end(), carried.begin(), carried.end());
+  const int known_symbols = static_cast<int>(b.graph().symbols.size());
+  std::map<std::size_t, TensorType> types;
+  const auto try_step = [&] {
+    const Items results = call.inline_graph(body, arguments);
+    for (std::size_t i = 0; i < carried.size() && i + 1 < results.size(); ++i) {
+      if (is_empty(carried[i]) && is_sequence(results[i + 1]) && !is_empty(results[i + 1]))
+        types.emplace(i, b.type(std::get<Sequence>(results[i + 1]).stack()));
+    }
+    return Values{};
+  };
+  write_body(b, [&](Body&) { call.branches.import(Branches::Extent::kLoopBody, try_step); });
+  for (auto& [place, type] : types) {
+    type.shape[0] = 0;
+    const Symbols symbols = symbols_of(type.shape);
+    require(symbols.empty() || *symbols.rbegin() < known_symbols,
+            "a sequence whose elements differ in size can only be appended to in each step, and then concatenated");
+    carried[place] = unstack(b, b.splat(0.0, type.dtype, type.shape));
+  }
+}
+
 Values loop(const Call& call) {
   Builder& b = call.builder;
   ModelGraph body = call.attribute<ModelGraph>("body");
@@ -71,12 +120,23 @@ Values loop(const Call& call) {
   const Value truth = b.scalar(1.0, DType::kBool);
   LoopSpec spec{.condition = call.optional_input(1).value_or(truth)};
   if (call.optional_input(0)) spec.count = call.known_number(0, "M");
+  Items initial;
   for (std::size_t i = 2; i < call.node.inputs.size(); ++i) {
-    if (!call.scope.is_sequence(call.node.inputs[i])) spec.initial.push_back(call.input(i));
+    if (std::ranges::count(collections, i - 2, &Collection::place) == 0)
+      initial.push_back(call.scope.find_item(call.node.inputs[i]));
   }
+  shape_empty_sequences(call, body, initial);
+  for (const Item& item : initial) spec.initial.push_back(as_stacked(item));
+  const auto as_items = [&](std::span<const Value> values) {
+    Items items(values.begin(), values.end());
+    for (std::size_t i = 0; i < initial.size(); ++i) {
+      if (is_sequence(initial[i])) items[i] = unstack(b, values[i]);
+    }
+    return items;
+  };
   spec.body = [&](Value number, std::span<const Value> carried) {
-    Values arguments{number, truth};
-    arguments.insert(arguments.end(), carried.begin(), carried.end());
+    Items arguments = as_items(carried);
+    arguments.insert(arguments.begin(), {number, truth});
     const Values results = run_body(call, body, arguments);
     require(results.size() > collections.size() && b.dtype(results[0]) == DType::kBool,
             "the body's first output must be a condition");
@@ -91,14 +151,15 @@ Values loop(const Call& call) {
     }
     return step;
   };
-  Values results = add_loop(b, spec);
-  for (const Collection& collection : collections | std::views::reverse) {
-    call.scope.define(call.node.outputs[collection.place],
-                      Sequence{.joined = b.move_axis(results.back(), 0, collection.axis)});
+  Items results = as_items(add_loop(b, spec));
+  for (const auto& [place, joining, axis] : collections | std::views::reverse) {
+    Value joined = b.move_axis(std::get<Value>(results.back()), 0, axis);
+    if (const Sequence& start = call.scope.find_sequence(call.node.inputs[place + 2]); start.length != 0)
+      joined = b.concat({concatenate(b, start, axis, joining.flag("new_axis")), joined}, axis);
     results.pop_back();
-    results.insert(results.begin() + static_cast<int64_t>(collection.place), kDefinedInScope);
+    results.insert(results.begin() + static_cast<int64_t>(place), Sequence{.joined = joined});
   }
-  return results;
+  return call.give(results);
 }
 
 Values scan_over(const Call& call, const Values& inputs, std::string_view directions) {
@@ -117,8 +178,8 @@ Values scan_over(const Call& call, const Values& inputs, std::string_view direct
     scanned.push_back(turn(x, entry(directions, scanned.size())));
   }
   const auto body = [&](Value step, std::span<const Value> carried) {
-    Values arguments(carried.begin(), carried.end());
-    for (const Value x : scanned) arguments.push_back(b.gather(x, step, 0));
+    Items arguments(carried.begin(), carried.end());
+    for (const Value x : scanned) arguments.emplace_back(b.gather(x, step, 0));
     return split_results(b, run_body(call, call.attribute<ModelGraph>("body"), arguments), states);
   };
   Values results = add_loop(b, {b.shape(scanned[0])[0], {}, {inputs.begin(), inputs.begin() + states}, body});
@@ -159,10 +220,15 @@ Values dropout(const Call& call) {
 // Only what the import can see is optional: a tensor is there, and an input that is left out is not.
 Values has_element(const Call& call) { return {call.builder.scalar(call.optional_input(0) ? 1.0 : 0.0, DType::kBool)}; }
 
+Values identity(const Call& call) {
+  const Names& names = call.node.inputs;
+  return names.size() == 1 && call.scope.is_sequence(names[0]) ? call.give({call.scope.find_item(names[0])})
+                                                               : call.inputs(1);
+}
+
 }  // namespace
 
 OpTable control_ops() {
-  const Lowering identity = [](const Call& call) { return call.inputs(1); };
   return {{"Dropout", dropout}, {"Identity", identity},           {"If", branch},
           {"Loop", loop},       {"OptionalGetElement", identity}, {"OptionalHasElement", has_element},
           {"Scan", scan}};

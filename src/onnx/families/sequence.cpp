@@ -5,106 +5,106 @@ namespace fusible::onnx {
 namespace {
 
 // The last piece may be shorter.
-Sequence equal_pieces(Builder& b, Value x, int64_t axis, const Dim& size, bool keeps_axis) {
+Sequence equal_pieces(Builder& b, Value x, int64_t axis, const Dim& size) {
   require(!size.is_constant() || size.value() > 0, "the size of a piece must be positive");
   const Dim total = b.shape(x)[axis];
-  return {ceil_div(total, size), [=, &b](const Dim& position) {
-            const Dim start = position * size;
-            if (!keeps_axis) return b.squeeze(b.slice(x, axis, start, 1), axis);
-            return b.slice(x, axis, start, min(size, total - start));
-          }};
-}
-
-Sequence listed(const Values& pieces) {
-  return {std::ssize(pieces), [pieces](const Dim& position) {
-            require(position.is_constant(), "the input 'position' must follow from constants and static sizes");
-            return pieces[position.value()];
-          }};
-}
-
-Values elements_of(const Call& call) {
-  const Sequence& sequence = call.scope.find_sequence(call.node.inputs.empty() ? "" : call.node.inputs[0]);
-  require(sequence.length.is_constant() && sequence.length.value() <= kMostNodes,
-          "the length of the sequence must be static");
-  Values elements;
-  for (int64_t i = 0; i < sequence.length.value(); ++i) elements.push_back(sequence.at(i));
-  return elements;
+  const Dim count = ceil_div(total, size);
+  const auto stack = [=, &b] {
+    b.require_size(total, count * size, "the size of an axis whose pieces must be equal");
+    Dims shape = b.shape(x);
+    shape[axis] = size;
+    shape.insert(shape.begin() + axis, count);
+    return b.move_axis(b.reshape(x, shape), axis, 0);
+  };
+  if (count * size == total) return unstack(b, stack());
+  return {
+      count,
+      [=, &b](const Dim& position) { return b.slice(x, axis, position * size, min(size, total - position * size)); },
+      stack};
 }
 
 Sequence pieces_of(const Call& call) {
   Builder& b = call.builder;
   const Value x = call.input(0);
   const int64_t axis = normalize_axis(call.integer("axis", 0), b.rank(x));
-  if (!call.optional_input(1)) return equal_pieces(b, x, axis, 1, call.integer("keepdims", 1) != 0);
-  const Dims sizes = call.size_input(1, "split");
-  return b.rank(call.input(1)) == 0 ? equal_pieces(b, x, axis, sizes[0], true) : listed(b.split(x, axis, sizes));
+  const Dims sizes = call.optional_input(1) ? call.size_input(1, "split") : Dims{1};
+  if (call.optional_input(1) && b.rank(call.input(1)) > 0) return sequence_of(b, b.split(x, axis, sizes));
+  // ONNX ignores keepdims beside a size. ONNX Runtime does not, and PyTorch exports unbind that way.
+  if (sizes[0] == 1 && call.integer("keepdims", 1) == 0) return unstack(b, b.move_axis(x, axis, 0));
+  return equal_pieces(b, x, axis, sizes[0]);
 }
 
 Lowering giving(Sequence (*make)(const Call&)) {
   return [=](const Call& call) -> Values {
     require(call.node.outputs.size() == 1, "needs 1 output, got {}", call.node.outputs.size());
-    call.scope.define(call.node.outputs[0], make(call));
-    return {kDefinedInScope};
+    return call.give({make(call)});
   };
 }
 
+const Sequence& sequence_input(const Call& call) {
+  require(!call.node.inputs.empty(), "input 0 is missing");
+  return call.scope.find_sequence(call.node.inputs[0]);
+}
+
 // From 0 to `last`, which it is by default.
-int64_t position_in(const Call& call, std::size_t input, const Values& elements, int64_t last) {
-  const int64_t given = call.optional_input(input) ? call.static_number(input, "position") : last;
-  const int64_t position = given < 0 ? given + std::ssize(elements) : given;
-  require(0 <= position && position <= last, "position {} is outside a sequence of {}", given, elements.size());
+Dim position_in(const Call& call, std::size_t input, const Dim& last) {
+  const Dim position =
+      call.optional_input(input) ? from_start(call.known_number(input, "position"), sequence_input(call).length) : last;
+  call.builder.require_size(max(max(0 - position, position - last), 0), 0,
+                            "the distance by which the position lies outside the sequence");
   return position;
 }
 
+// Puts `added` in the place of `removed` elements.
+Sequence splice(Builder& b, const Sequence& sequence, const Dim& position, int64_t removed, const Values& added) {
+  if (sequence.length.is_constant() && position.is_constant()) {
+    Values elements = elements_of(sequence);
+    const auto place = elements.begin() + position.value();
+    elements.insert(elements.erase(place, place + removed), added.begin(), added.end());
+    return sequence_of(b, elements);
+  }
+  const Value all = sequence.stack();
+  const Dims shape(b.shape(all).begin() + 1, b.shape(all).end());
+  Values parts{b.slice(all, 0, 0, position)};
+  for (const Value element : added)
+    parts.push_back(b.unsqueeze(b.conform(element, shape, "an element of the sequence"), 0));
+  if (const Dim rest = sequence.length - position - removed; rest != 0)
+    parts.push_back(b.slice(all, 0, position + removed, rest));
+  return unstack(b, b.concat(parts, 0));
+}
+
 Sequence insert(const Call& call) {
-  Values elements = elements_of(call);
-  elements.insert(elements.begin() + position_in(call, 2, elements, std::ssize(elements)), call.input(1));
-  return listed(elements);
+  const Sequence& sequence = sequence_input(call);
+  return splice(call.builder, sequence, position_in(call, 2, sequence.length), 0, {call.input(1)});
 }
 
 Sequence erase(const Call& call) {
-  Values elements = elements_of(call);
-  elements.erase(elements.begin() + position_in(call, 1, elements, std::ssize(elements) - 1));
-  return listed(elements);
+  const Sequence& sequence = sequence_input(call);
+  return splice(call.builder, sequence, position_in(call, 1, sequence.length - 1), 1, {});
 }
 
-Values length(const Call& call) {
-  require(!call.node.inputs.empty(), "input 0 is missing");
-  return {call.builder.size(call.scope.find_sequence(call.node.inputs[0]).length)};
-}
+Values length(const Call& call) { return {call.builder.size(sequence_input(call).length)}; }
 
-Values concatenate(const Call& call) {
-  Builder& b = call.builder;
-  require(!call.node.inputs.empty(), "input 0 is missing");
-  if (const auto joined = call.scope.find_sequence(call.node.inputs[0]).joined) return {*joined};
-  Values elements = elements_of(call);
-  require(!elements.empty(), "the sequence is empty");
-  const bool stacks = call.flag("new_axis");
-  const int64_t axis = normalize_axis(call.attribute<int64_t>("axis"), b.rank(elements[0]) + (stacks ? 1 : 0));
-  for (Value& element : elements) {
-    require(b.rank(element) >= axis, "the elements differ in rank");
-    if (stacks) element = b.unsqueeze(element, axis);
-  }
-  return {b.concat(elements, axis)};
+Values join(const Call& call) {
+  return {concatenate(call.builder, sequence_input(call), call.attribute<int64_t>("axis"), call.flag("new_axis"))};
 }
 
 Values sequence_at(const Call& call) {
-  const Dim given = call.known_number(1, "position");
-  const auto& [length, at, joined] = call.scope.find_sequence(call.node.inputs[0]);
-  const Dim position = from_start(given, length);
-  call.builder.require_size(max(max(0 - position, position + 1 - length), 0), 0,
-                            "the distance by which the position lies outside the sequence");
-  return {at(position)};
+  Builder& b = call.builder;
+  // The host need not know the position then, and a loop over the elements can become a recurrence.
+  if (!b.known_integers(call.input(1)) && sequence_input(call).is_stacked)
+    return {b.gather(sequence_input(call).stack(), b.reshape(call.input(1), {}), 0)};
+  return {sequence_input(call).at(position_in(call, 1, sequence_input(call).length - 1))};
 }
 
 }  // namespace
 
 OpTable sequence_ops() {
   return {
-      {"ConcatFromSequence", concatenate},
+      {"ConcatFromSequence", join},
       {"SequenceAt", sequence_at},
-      {"SequenceConstruct", giving([](const Call& call) { return listed(call.inputs()); })},
-      {"SequenceEmpty", giving([](const Call&) { return listed({}); })},
+      {"SequenceConstruct", giving([](const Call& call) { return sequence_of(call.builder, call.inputs()); })},
+      {"SequenceEmpty", giving([](const Call& call) { return sequence_of(call.builder, {}); })},
       {"SequenceErase", giving(erase)},
       {"SequenceInsert", giving(insert)},
       {"SequenceLength", length},
