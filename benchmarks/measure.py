@@ -19,6 +19,7 @@ from problems import Flux, Problem, Settings
 Measurements = dict[str, Any]
 
 CHECKED_ROWS = 8
+HOST_CALLS = 40
 FLOAT32_ERROR_LIMIT = 1e-3
 
 
@@ -47,14 +48,19 @@ def _time_on_gpu(
 ) -> Measurements:
     inputs = list(network.inputs.values())
     rivals, others = peers.on_gpu(problem, network, settings.with_compile)
-    others |= {"from onnx": partial(twin, *inputs)} if twin else {}
-    times = timing.race({"fusible": partial(engine, *inputs), **rivals, **others}, timing.cuda_ms, settings.seconds)
+    ours = partial(engine, *inputs)
+    times = timing.race(rivals | others, timing.cuda_ms, settings.seconds / 2)
+    best = min(rivals, key=lambda name: times[name])
+    # A card that is limited by its power runs faster after a slow peer, so each pair has the card to itself.
+    times |= timing.race({"fusible": ours, best: rivals[best]}, timing.cuda_ms, settings.seconds)
+    if twin:
+        pair = timing.race({"module": ours, "onnx": partial(twin, *inputs)}, timing.cuda_ms, settings.seconds)
+        times["from onnx"] = times["fusible"] * pair["onnx"] / pair["module"]
     plan = engine.plan().to_dict()
-    calls = int(min(50, max(3, settings.seconds * 1e3 / 10 / times["fusible"])))
     return {
         "ms": times,
-        "best_peer_ms": min(times[name] for name in rivals),
-        "host_us": timing.enqueue_us(engine, inputs, calls),
+        "best_peer_ms": times[best],
+        "host_us": timing.enqueue_us(engine, inputs, HOST_CALLS),
         "bytes": plan["workspace_bytes"] + plan["weight_bytes"] + engine(*inputs).nbytes,
         "peer_bytes": _eager_peak_bytes(network),
     }

@@ -13,10 +13,7 @@ namespace fusible {
 namespace {
 
 // Less than this is noise, and would make builds differ from run to run.
-constexpr double kLeastGain = 1.03;
-
-// One call of a library keeps the whole plan out of a CUDA graph, and costs more host time than all other steps.
-constexpr double kLibraryHandicap = 1.15;
+constexpr double kLeastGain = 1.015;
 
 struct Contest {
   const Region& region;
@@ -34,9 +31,7 @@ std::string measure(const Tuner& tuner, const Contest& contest, const Sizes& siz
   const std::vector<double> times = trial.time(loaded, contest.alternatives[0].predicted_us);
   const auto first = std::ranges::find_if(times, [](double us) { return std::isfinite(us); }) - times.begin();
   std::vector<double> costs = times;
-  for (std::size_t i = 0; i < costs.size(); ++i) {
-    if (family_of(contest.alternatives[i].steps[0].tactic).is_library()) costs[i] *= kLibraryHandicap;
-  }
+  for (std::size_t i = 0; i < costs.size(); ++i) costs[i] *= handicap_of(contest.alternatives[i].steps[0].tactic);
   auto winner = std::ranges::min_element(costs) - costs.begin();
   std::string remark;
   if (costs[winner] * kLeastGain > costs[first]) {

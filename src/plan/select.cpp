@@ -71,7 +71,9 @@ struct Ranking {
       ways.push_back(std::move(steps));
     }
     ensure(!choices.empty(), "no kernel family runs a region");
-    std::ranges::stable_sort(choices, {}, &Ranked::predicted_us);
+    std::ranges::stable_sort(choices, {}, [&](const Ranked& choice) {
+      return choice.predicted_us * (target.is_gpu() ? handicap_of(choice.tactic) : 1);
+    });
   }
 
   std::vector<Alternative> alternatives() const {
@@ -86,6 +88,8 @@ struct Ranking {
 };
 
 }  // namespace
+
+double handicap_of(const Tactic& tactic) { return family_of(tactic).is_library() ? 1.15 : 1; }
 
 std::string Alternative::to_string() const {
   std::string text;

@@ -38,4 +38,8 @@ std::vector<Alternative> shortlist(std::span<const Decomposition> decompositions
 /// With the cost of its launch.
 double predict_us(const Step& step, const Target& target, const Sizes& sizes);
 
+/// What a GPU's time counts as, in a choice. One call of a library keeps the whole plan out of a CUDA graph, and costs
+/// more host time than all other steps.
+double handicap_of(const Tactic& tactic);
+
 }  // namespace fusible

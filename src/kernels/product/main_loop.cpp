@@ -44,6 +44,11 @@ double MainLoop::predict_clocks(const Target& target, double depth, double block
                   (a_box() + (held_blocks > 0 ? 0 : parts * b_box())) * row_bytes / l2_bytes_per_clock);
 }
 
+double MainLoop::shared_memory_clocks() const {
+  constexpr double kClocksForARow = 1.25;
+  return uses_wgmma ? kClocksForARow * (tile_m / 64.0 * (64 + tile_n) + streamed_rows()) : 0;
+}
+
 void MainLoop::define(Source& source, const Target& target) const {
   source.define("kTileM", tile_m);
   source.define("kTileN", tile_n);

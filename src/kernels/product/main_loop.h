@@ -54,6 +54,8 @@ struct MainLoop {
   int shared_bytes(const Target& target) const;
   /// For one tile, with this many blocks at work, if L2 gives each multiprocessor `l2_rate` bytes a clock when all ask.
   double predict_clocks(const Target& target, double depth, double blocks, double l2_rate) const;
+  /// What shared memory takes to fill one stage and give it to `wgmma`, at the rate of `Target::tensor_flops`.
+  double shared_memory_clocks() const;
   void define(Source& source, const Target& target) const;
 };
 

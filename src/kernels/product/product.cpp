@@ -76,7 +76,7 @@ class GeneratedProduct final : public Family {
   double predict_us(const Problem& problem, const Tactic& tactic) const override {
     constexpr double kStartUs = 1.2, kClusterStartUs = 1.7;
     constexpr double kStoredBytesPerClock = 50;
-    constexpr double kL2BytesPerClock = 43;
+    constexpr double kL2BytesPerClock = 54;
     const Target& target = problem.target;
     const Strips strips(problem.region);
     const MainLoop loop = loop_for(problem.region, strips, tactic.settings);
@@ -89,13 +89,13 @@ class GeneratedProduct final : public Family {
     // However small a stage is, it takes this long. Few stages cannot hide a load's latency.
     const double stage_clocks = std::max(280.0, uses_wgmma_ ? 1400.0 / loop.stages(target) : 0);
     // A card at its power limit runs slower for each row that it loads.
-    const double loading = 0.25 * (loop.a_box() + (loop.held_blocks > 0 ? 0 : loop.parts * loop.b_box()));
+    const double loading = 0.15 * (loop.a_box() + (loop.held_blocks > 0 ? 0 : loop.parts * loop.b_box()));
     const double stages = depth / static_cast<double>(loop.block_depth());
     // A warpgroup that multiplies alone leaves the tensor cores idle while it promotes.
     const double promoting = loop.promotes && loop.tile_m == 64 ? 100 + loop.tile_n / 2.0 : 0;
-    const double multiply =
-        (loading + promoting) * stages +
-        std::max(loop.predict_clocks(target, depth, resident, kL2BytesPerClock), stage_clocks * stages);
+    const double multiply = (loading + promoting) * stages +
+                            std::max({loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
+                                      stage_clocks * stages, loop.shared_memory_clocks() * stages});
     const double arithmetic = loop.tile_m * loop.tile_n * strips.count_instructions() / 128;
     const double joining = loop.splits * loop.row_blocks > 1 ? loop.spare_bytes() / 14.0 : 0;
     const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +
@@ -103,7 +103,7 @@ class GeneratedProduct final : public Family {
     const double rounds = std::ceil(tiles * loop.splits / resident);
     // Warpgroups that take turns hide one's epilogue behind the other's product, but do not share a stage's B.
     const double each_further =
-        loop.takes_turns ? 1.1 * std::max(multiply, (multiply + finish) / 2) : multiply + finish;
+        loop.takes_turns ? std::max(multiply, 1.1 * (multiply + finish) / 2) : multiply + finish;
     const double busy_us = (multiply + finish + (rounds - 1) * each_further) / target.clocks_per_us;
     const double memory_us = count_work(problem).memory_us;
     return (loop.cluster() > 1 ? kClusterStartUs : kStartUs) + std::max(busy_us, memory_us) +
@@ -166,8 +166,11 @@ class GeneratedProduct final : public Family {
       const bool fits = !uses_wgmma_ || !loop.promotes || loop.tile_n <= 192;
       if (fits && strips.suit(loop)) tiles.push_back(tile);
     };
+    // Three warpgroups have few registers for an epilogue.
+    const bool is_plain = !region.program.reduces_rows() && region.program.find(Opcode::kPartner) == nullptr;
+    if (uses_wgmma_ && is_plain && region.as<anchor::Product>()->operand != Operand::kFp8) offer({{"m", 192}, {"n", 192}});
     for (const int m : {128, 64}) {
-      for (const int n : {256, 192, 160, 128, 64, 32}) {
+      for (const int n : {256, 224, 192, 160, 128, 64, 32}) {
         if (uses_wgmma_ || n == 128 || n == 64) offer({{"m", m}, {"n", n}});
       }
     }
@@ -204,10 +207,10 @@ class GeneratedProduct final : public Family {
       if (is_large && !region.image && plain.tile_m % (8 * plain.row_blocks) == 0) offer("share", 1);
       return;
     }
-    if (is_large && plain.tile_n % 64 == 0) offer("pair", 1);
+    if (is_large && plain.tile_n % 32 == 0) offer("pair", 1);
     for (const int splits : {2, 4, 8}) {
-      if (plain.tile_n <= 128 && splits * tiles <= target.multiprocessors && blocks >= int64_t{3} * splits)
-        offer("split", splits);
+      if (plain.tile_m <= 128 && splits * tiles <= target.multiprocessors && blocks >= int64_t{3} * splits)
+        offer("split", splits, kLeastStages);
     }
   }
 

@@ -142,7 +142,7 @@ void Strips::define(Source& source, const MainLoop& loop) const {
     source.add(fmt::format("namespace range{} {{", number));
     source.add(write_epilogue(region_, DType::kF32, range.program, range.stores));
     // The first pieces are loaded before the main loop, which has no room for them beside two wide sets of sums.
-    source.define("kAhead", loop.promotes && loop.tile_n > 128 ? 0 : pieces_ahead(region_, range.program, vector));
+    source.define("kAhead", loop.promotes && loop.tile_n > 128 ? 0 : pieces_ahead(region_, range.program, vector) / (loop.tile_m > 128 ? 2 : 1));
     source.define("kRowLength", range.program.reduces_rows() && !has_whole_rows() ? region_.row_length : 0);
     source.define("kPartner", partner_distance(range.program));
     source.include("product/strip.cuh");
