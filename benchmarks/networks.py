@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-import convolutional
 import encoders
 import flux
-from problems import PATCH, VOCABULARY, Convolutional, Encoder, Flux, Mlp, Problem, Recurrent
+import published
+from problems import PATCH, VOCABULARY, Encoder, Flux, Mlp, Problem, Published, Recurrent
 
 Inputs = dict[str, Tensor]
 """By their names in the ONNX file, in the module's order. The first axis of each is the batch, but for tables."""
@@ -37,8 +37,8 @@ def _make_module(problem: Problem) -> nn.Module:
     match problem:
         case Recurrent():
             return RecurrentLayers(problem)
-        case Convolutional():
-            return convolutional.ARCHITECTURES[problem.architecture][0]()
+        case Published():
+            return published.ARCHITECTURES[problem.architecture][0]()
         case Mlp(width=width):
             return nn.Sequential(nn.Linear(width, 4 * width), nn.Linear(4 * width, width))
         case Flux():
@@ -55,8 +55,9 @@ def _draw_inputs(problem: Problem) -> Inputs:
     match problem:
         case Recurrent():
             return {"input": torch.randn(problem.batch, problem.steps, problem.inputs)}
-        case Convolutional():
-            return {"input": torch.randn(problem.batch, *convolutional.ARCHITECTURES[problem.architecture][1])}
+        case Published():
+            draws = published.ARCHITECTURES[problem.architecture][1]
+            return {name: draw(problem.batch) for name, draw in draws.items()}
         case Mlp():
             return {"input": torch.randn(problem.batch, problem.width)}
         case Flux():
@@ -100,7 +101,7 @@ class Network:
 
     def converted(self, dtype: torch.dtype) -> "Network":
         module = copy.deepcopy(self.module).to(dtype)
-        if isinstance(module, RecurrentLayers | convolutional.PyanNet):
+        if isinstance(module, RecurrentLayers | published.PyanNet):
             module.rnn.flatten_parameters()  # cuDNN wants the weights in one block.
         return Network(module, _floats_to(dtype, self.inputs))
 

@@ -11,7 +11,7 @@ import torch._inductor.config
 
 import networks
 from networks import Network
-from problems import Convolutional, Problem, Recurrent
+from problems import Problem, Published, Recurrent
 from timing import Call, in_cuda_graph
 
 Calls = dict[str, Call]
@@ -33,7 +33,7 @@ def on_gpu(problem: Problem, network: Network, with_compile: bool) -> tuple[Call
         half = network.converted(torch.float16)
         peers: Calls = {"fp16 eager": half, "fp16 graph": in_cuda_graph(half)}
         return peers, {"tf32 graph": in_cuda_graph(network)} if problem.dtype == "f32" else {}
-    if isinstance(problem, Convolutional) and problem.architecture == "resnet50":
+    if isinstance(problem, Published) and problem.architecture == "resnet50":
         network = Network(copy.deepcopy(network.module).to(memory_format=torch.channels_last), network.inputs)  # type: ignore[call-overload]
     peers = {"eager": network, "graph": in_cuda_graph(network)}
     if with_compile:

@@ -105,7 +105,7 @@ class Flux:
 
 
 @dataclass(frozen=True)
-class Convolutional:
+class Published:
     architecture: str
     batch: int
     dtype: str = "f32"
@@ -114,7 +114,7 @@ class Convolutional:
         return f"{self.architecture}-b{self.batch}-{self.dtype}"
 
 
-Problem = Convolutional | Recurrent | Encoder | Mlp | Flux
+Problem = Published | Recurrent | Encoder | Mlp | Flux
 
 
 @dataclass(frozen=True)
@@ -155,23 +155,27 @@ TRANSFORMERS = [
     Workload("vit-b1", Encoder("vit", 768, heads=12, layers=12, batch=1, tokens=197), must=1.4),
     Workload("mlp", Mlp(1024, batch=32768, dtype="bf16"), must=0.98),
 ]
-CONVOLUTIONAL = [
-    Workload("pyannet", Convolutional("pyannet", batch=32), must=3),
-    Workload("resnet50-b1", Convolutional("resnet50", batch=1)),
-    Workload("resnet50-b32", Convolutional("resnet50", batch=32)),
-    Workload("whisper-encoder", Convolutional("whisper-encoder", batch=1)),
+PUBLISHED = [
+    Workload("pyannet", Published("pyannet", batch=32), must=3),
+    Workload("resnet50-b1", Published("resnet50", batch=1)),
+    Workload("resnet50-b32", Published("resnet50", batch=32)),
+    *(
+        Workload(name, Published(name, batch=1))
+        for name in ("wav2vec2", "whisper-encoder", "whisper-decoder", "distilgpt2")
+    ),
 ]
 FLUX = [
     Workload("flux-pair", Flux("sdpa"), must=1.1),
     Workload("flux-pair-decomposed", Flux("decomposed"), must=1.1),
     Workload("flux-pair-fp8", Flux("sdpa", precision="fp8"), must=1.4),
 ]
-WORKLOADS = RECURRENT + TRANSFORMERS + FLUX + CONVOLUTIONAL
-KINDS = {"recurrent": RECURRENT, "transformers": TRANSFORMERS, "flux": FLUX, "convolutional": CONVOLUTIONAL}
+WORKLOADS = RECURRENT + TRANSFORMERS + FLUX + PUBLISHED
+KINDS = {"recurrent": RECURRENT, "transformers": TRANSFORMERS, "flux": FLUX, "published": PUBLISHED}
 
 
 def _parse_problem(name: str) -> Problem:
     n = r"([1-9]\d*)"
+    architectures = "|".join(w.problem.architecture for w in PUBLISHED if isinstance(w.problem, Published))
     if match := re.fullmatch(rf"(lstm|gru|rnn)-i{n}-h{n}-l{n}-d([12])-b{n}-t{n}-(f16|f32)", name):
         inputs, hidden, layers, directions, batch, steps = map(int, match.groups()[1:-1])
         return Recurrent(match[1], inputs, hidden, layers, directions, batch, steps, match[8])
@@ -183,8 +187,8 @@ def _parse_problem(name: str) -> Problem:
     if match := re.fullmatch(rf"flux-(sdpa|decomposed|addmm)-(auto|fp8)-w{n}-h{n}-t{n}-i{n}", name):
         width, heads, text, image = map(int, match.groups()[2:])
         return Flux(match[1], match[2], width, heads, text, image)
-    if match := re.fullmatch(rf"(pyannet|resnet50|whisper-encoder)-b{n}-(f16|bf16|f32)", name):
-        return Convolutional(match[1], int(match[2]), match[3])
+    if match := re.fullmatch(rf"({architectures})-b{n}-(f16|bf16|f32)", name):
+        return Published(match[1], int(match[2]), match[3])
     raise ValueError(f"'{name}' is not a kind, a workload or a problem")
 
 

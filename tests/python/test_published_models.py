@@ -107,7 +107,7 @@ def test_whisper_decoder_with_its_cache(check):
 
 def test_pyannet(check, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from convolutional import PyanNet
+    from published import PyanNet
 
     torch.manual_seed(0)
     calls = [{"x": normal(*shape)} for shape in [(1, 1, 160000), (3, 1, 20000)]]

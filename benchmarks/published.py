@@ -1,7 +1,9 @@
-"""Published architectures that start with convolutions, as plain PyTorch modules."""
+"""Published architectures with random weights: plain PyTorch modules, and classes of transformers."""
 
 from collections.abc import Callable
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from encoders import Block
@@ -80,9 +82,78 @@ class WhisperEncoder(nn.Module):
         return y
 
 
-# The module, and the shape of one entry of its input.
-ARCHITECTURES: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
-    "pyannet": (PyanNet, (1, 160000)),
-    "resnet50": (resnet50, (3, 224, 224)),
-    "whisper-encoder": (WhisperEncoder, (80, 3000)),
+class Wav2Vec2(nn.Module):
+    """wav2vec2-base."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        import transformers
+
+        self.model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config())
+        nn.utils.parametrize.remove_parametrizations(self.model.wav2vec2.encoder.pos_conv_embed.conv, "weight")
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        logits: Tensor = self.model(waveform).logits
+        return logits
+
+
+def _cache_of(past: Tensor) -> Any:
+    """From [batch, layers, 2, heads, tokens, head size]."""
+    import transformers
+
+    cache = transformers.DynamicCache()
+    for layer in range(past.shape[1]):
+        cache.update(past[:, layer, 0], past[:, layer, 1], layer)
+    return cache
+
+
+class DistilGpt2Step(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        import transformers
+
+        self.model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
+
+    def forward(self, ids: Tensor, past: Tensor) -> Tensor:
+        logits: Tensor = self.model(ids, past_key_values=_cache_of(past)).logits
+        return logits
+
+
+class WhisperDecoderStep(nn.Module):
+    """That of whisper-tiny. The audio's keys and values are in the cache too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        import transformers
+
+        config = transformers.WhisperConfig()
+        self.model = transformers.WhisperForCausalLM(config)
+        self.two_caches = transformers.EncoderDecoderCache
+
+    def forward(self, ids: Tensor, past: Tensor, audio: Tensor) -> Tensor:
+        cache = self.two_caches(_cache_of(past), _cache_of(audio))
+        unread = audio.new_zeros(audio.shape[0], audio.shape[4], 384)
+        logits: Tensor = self.model(ids, encoder_outputs=(unread,), past_key_values=cache).logits
+        return logits
+
+
+def _noise(*shape: int) -> Callable[[int], Tensor]:
+    return lambda batch: torch.randn(batch, *shape)
+
+
+def _token(batch: int) -> Tensor:
+    return torch.randint(50000, (batch, 1))
+
+
+# The module, and what draws each of its inputs for a batch.
+ARCHITECTURES: dict[str, tuple[Callable[[], nn.Module], dict[str, Callable[[int], Tensor]]]] = {
+    "pyannet": (PyanNet, {"input": _noise(1, 160000)}),
+    "resnet50": (resnet50, {"input": _noise(3, 224, 224)}),
+    "wav2vec2": (Wav2Vec2, {"input": _noise(160000)}),
+    "whisper-encoder": (WhisperEncoder, {"input": _noise(80, 3000)}),
+    "whisper-decoder": (
+        WhisperDecoderStep,
+        {"ids": _token, "past": _noise(4, 2, 6, 100, 64), "audio": _noise(4, 2, 6, 1500, 64)},
+    ),
+    "distilgpt2": (DistilGpt2Step, {"ids": _token, "past": _noise(6, 2, 12, 500, 64)}),
 }
