@@ -66,11 +66,13 @@ const char* bound_of(const Work& work, double predicted_us) {
   return work.compute_us > work.memory_us ? "compute" : "memory";
 }
 
-std::size_t scratch_of(const Step& step, const Target& target, const Sizes& sizes) {
-  if (!target.is_gpu()) return 0;
+LaunchTraits traits_of(const Step& step, const Target& target, const Sizes& sizes) {
+  if (!target.is_gpu()) return {};
   const Kernel kernel = family_of(step.tactic).build(step.region, target, step.tactic);
   const auto* generated = std::get_if<GeneratedKernel>(&kernel);
-  return generated != nullptr ? generated->scratch_bytes.evaluate(sizes) : LibraryProduct::kScratchBytes;
+  if (generated == nullptr) return {LibraryProduct::kScratchBytes};
+  return {static_cast<std::size_t>(generated->scratch_bytes.evaluate(sizes)),
+          generated->overlaps && generated->blocks.evaluate(sizes) > 0};
 }
 
 void count_weights(const LoweredModel& model, const Sizes& sizes, PlanReport& plan) {
@@ -113,7 +115,7 @@ PlanReport empty_plan(const Target& target) {
 PlanReport describe(const LoweredModel& model, std::span<const Step> steps, const Sizes& sizes) {
   const Target& target = model.target;
   PlanReport plan = empty_plan(target);
-  std::vector<std::size_t> scratch;
+  std::vector<LaunchTraits> launches;
   for (int layers = 0; const Step& step : steps) {
     const Region& region = step.region;
     const Work work = count_work({region, model.target, sizes});
@@ -135,9 +137,19 @@ PlanReport describe(const LoweredModel& model, std::span<const Step> steps, cons
                           .limit_us = target.is_gpu() ? std::max(work.compute_us, work.bytes / plan.bytes_per_us) : 0});
     plan.flops += work.flops;
     plan.predicted_us += predicted_us;
-    scratch.push_back(scratch_of(step, model.target, sizes));
+    launches.push_back(traits_of(step, model.target, sizes));
   }
-  plan.workspace_bytes = static_cast<int64_t>(lay_out_arena(model.buffers, steps, scratch, sizes).bytes);
+  const ArenaLayout layout = lay_out_arena(model.buffers, steps, launches, sizes);
+  plan.workspace_bytes = static_cast<int64_t>(layout.bytes);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (!layout.joins_wave(i)) continue;
+    StepReport& step = plan.steps[i];
+    step.notes.emplace_back("it runs beside the step before it, whose results it does not need");
+    // The wave's first step has paid for the wait.
+    const double hidden_us = std::clamp(step.predicted_us - std::max(step.limit_us, 0.7), 0.0, 2.0);
+    step.predicted_us -= hidden_us;
+    plan.predicted_us -= hidden_us;
+  }
   count_weights(model, sizes, plan);
   link_steps(steps, plan);
   plan.removed = group_removals(model.removed);

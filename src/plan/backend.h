@@ -36,11 +36,22 @@ struct Addresses {
   bool operator==(const Addresses&) const = default;
 };
 
+struct LaunchTraits {
+  /// Of undefined content.
+  std::size_t scratch_bytes = 0;
+  /// Whether it is a kernel that can start while the one ahead of it runs.
+  bool overlaps = false;
+};
+
 /// A step at known sizes.
 class Launch {
  public:
   virtual ~Launch() = default;
   virtual std::size_t scratch_bytes() const { return 0; }
+  /// As in LaunchTraits.
+  virtual bool overlaps() const { return false; }
+  /// Tells one that overlaps not to wait for the kernel ahead of it.
+  virtual void join_wave() {}
 };
 
 /// A step, ready for any sizes. Threads share it.

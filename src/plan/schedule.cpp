@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "plan/memory.h"
+#include "plan/waves.h"
 
 namespace fusible {
 
@@ -47,6 +49,44 @@ void keep_useful_loans(const std::map<int, Lifetime>& temporaries, std::size_t s
   });
 }
 
+ArenaLayout lay_out_waves(std::span<const Buffer> buffers, std::span<const Step> steps,
+                          std::span<const LaunchTraits> launches, const std::vector<int>& waves, const Sizes& sizes,
+                          std::span<void* const> given) {
+  std::map<int, Lifetime> temporaries;
+  std::map<int, Lifetime> outputs;
+  for (int step = 0; step < std::ssize(steps); ++step) {
+    for (const Access* access : steps[step].region.accesses()) {
+      const int buffer = access->buffer;
+      if (buffer < 0) continue;
+      const Buffer::Role role = buffers[buffer].role;
+      const bool is_ours = role == Buffer::Role::kTemporary && (given.empty() || given[buffer] == nullptr);
+      if (!is_ours && role != Buffer::Role::kOutput) continue;
+      const Lifetime first_use{bytes_of(buffers[buffer], sizes), waves[step], waves[step]};
+      (is_ours ? temporaries : outputs).emplace(buffer, first_use).first->second.last = waves[step];
+    }
+  }
+  const auto lay_out = [&](std::map<int, Place> borrowed) {
+    std::vector<Lifetime> lifetimes;
+    for (int step = 0; step < std::ssize(steps); ++step)
+      lifetimes.push_back({launches[step].scratch_bytes, waves[step], waves[step]});
+    for (const auto& [buffer, lifetime] : temporaries)
+      lifetimes.push_back(borrowed.contains(buffer) ? Lifetime{} : lifetime);
+    const MemoryPlan plan = plan_memory(lifetimes);
+    ArenaLayout layout{.buffers = std::move(borrowed), .bytes = plan.bytes, .waves = waves};
+    auto offset = plan.offsets.begin();
+    const auto next_place = [&] { return Place{.offset = static_cast<std::ptrdiff_t>(*offset++)}; };
+    std::generate_n(std::back_inserter(layout.scratch), steps.size(), next_place);
+    for (const auto& entry : temporaries) layout.buffers.emplace(entry.first, next_place());
+    return layout;
+  };
+  ArenaLayout alone = lay_out({});
+  std::map<int, Place> borrowed = borrow_from_outputs(temporaries, outputs);
+  if (borrowed.empty()) return alone;
+  keep_useful_loans(temporaries, steps.size(), borrowed);
+  const ArenaLayout borrowing = lay_out(std::move(borrowed));
+  return borrowing.bytes + kLeastLoan <= alone.bytes ? borrowing : alone;
+}
+
 }  // namespace
 
 std::size_t bytes_of(const Buffer& buffer, const Sizes& sizes) {
@@ -62,55 +102,36 @@ std::string describe_fault(const Region& region) {
 }
 
 ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step> steps,
-                          std::span<const std::size_t> scratch_bytes, const Sizes& sizes,
-                          std::span<void* const> given) {
-  std::map<int, Lifetime> temporaries;
-  std::map<int, Lifetime> outputs;
-  for (int step = 0; step < std::ssize(steps); ++step) {
-    for (const Access* access : steps[step].region.accesses()) {
-      const int buffer = access->buffer;
-      if (buffer < 0) continue;
-      const Buffer::Role role = buffers[buffer].role;
-      const bool is_ours = role == Buffer::Role::kTemporary && (given.empty() || given[buffer] == nullptr);
-      if (!is_ours && role != Buffer::Role::kOutput) continue;
-      const Lifetime first_use{bytes_of(buffers[buffer], sizes), step, step};
-      (is_ours ? temporaries : outputs).emplace(buffer, first_use).first->second.last = step;
-    }
-  }
-  const auto lay_out = [&](std::map<int, Place> borrowed) {
-    std::vector<Lifetime> lifetimes;
-    for (int step = 0; step < std::ssize(steps); ++step) lifetimes.push_back({scratch_bytes[step], step, step});
-    for (const auto& [buffer, lifetime] : temporaries)
-      lifetimes.push_back(borrowed.contains(buffer) ? Lifetime{} : lifetime);
-    const MemoryPlan plan = plan_memory(lifetimes);
-    ArenaLayout layout{.buffers = std::move(borrowed), .bytes = plan.bytes};
-    auto offset = plan.offsets.begin();
-    const auto next_place = [&] { return Place{.offset = static_cast<std::ptrdiff_t>(*offset++)}; };
-    std::generate_n(std::back_inserter(layout.scratch), steps.size(), next_place);
-    for (const auto& entry : temporaries) layout.buffers.emplace(entry.first, next_place());
-    return layout;
+                          std::span<const LaunchTraits> launches, const Sizes& sizes, std::span<void* const> given) {
+  const auto lay_out = [&](const std::vector<int>& waves) {
+    return lay_out_waves(buffers, steps, launches, waves, sizes, given);
   };
-  ArenaLayout alone = lay_out({});
-  std::map<int, Place> borrowed = borrow_from_outputs(temporaries, outputs);
-  if (borrowed.empty()) return alone;
-  keep_useful_loans(temporaries, steps.size(), borrowed);
-  const ArenaLayout borrowing = lay_out(std::move(borrowed));
-  return borrowing.bytes + kLeastLoan <= alone.bytes ? borrowing : alone;
+  std::vector<int> in_turn(steps.size());
+  std::iota(in_turn.begin(), in_turn.end(), 0);
+  const ArenaLayout serial = lay_out(in_turn);
+  const std::vector<int> waves = find_waves(steps, launches);
+  if (waves == serial.waves) return serial;
+  // Waves save a little time, which is not worth much memory.
+  constexpr std::size_t kSlack = std::size_t{1} << 20;
+  const ArenaLayout in_waves = lay_out(waves);
+  return in_waves.bytes <= serial.bytes + serial.bytes / 10 + kSlack ? in_waves : serial;
 }
 
 Schedule::Schedule(Backend& backend, const LoadedSteps& loaded, std::span<const Buffer> buffers,
                    std::span<void* const> given, const Sizes& sizes, Signals signals)
     : addresses_(loaded.steps.size()) {
   std::vector<std::unique_ptr<Launch>> launches;
-  std::vector<std::size_t> scratch_bytes;
+  std::vector<LaunchTraits> traits;
   for (const auto& executable : loaded.executables) {
-    scratch_bytes.push_back(launches.emplace_back(executable->bind(sizes))->scratch_bytes());
+    const Launch& launch = *launches.emplace_back(executable->bind(sizes));
+    traits.push_back({launch.scratch_bytes(), launch.overlaps()});
   }
-  const ArenaLayout layout = lay_out_arena(buffers, loaded.steps, scratch_bytes, sizes, given);
+  const ArenaLayout layout = lay_out_arena(buffers, loaded.steps, traits, sizes, given);
   arena_bytes_ = layout.bytes;
 
   for (std::size_t step = 0; step < addresses_.size(); ++step) {
     const std::vector<const Access*> accesses = loaded.steps[step].region.accesses();
+    if (layout.joins_wave(step)) launches[step]->join_wave();
     Addresses& addresses = addresses_[step];
     addresses.accesses.resize(accesses.size());
     pointers_.push_back({&addresses.scratch, layout.scratch[step]});

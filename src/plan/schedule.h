@@ -26,11 +26,15 @@ struct ArenaLayout {
   std::map<int, Place> buffers;
   std::vector<Place> scratch;
   std::size_t bytes = 0;
+  /// Of each step. No two steps of one wave share memory.
+  std::vector<int> waves{};
+
+  bool joins_wave(std::size_t step) const { return step > 0 && waves[step] == waves[step - 1]; }
 };
 
 /// Lays out the buffers that are temporary and for which `given` holds no address.
 ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step> steps,
-                          std::span<const std::size_t> scratch_bytes, const Sizes& sizes,
+                          std::span<const LaunchTraits> launches, const Sizes& sizes,
                           std::span<void* const> given = {});
 
 /// Steps and the code that runs them.

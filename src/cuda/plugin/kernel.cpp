@@ -98,12 +98,15 @@ class KernelLaunch final : public DeviceLaunch {
   }
 
   std::size_t scratch_bytes() const override { return scratch_bytes_; }
+  bool overlaps() const override { return overlaps_ && !is_empty(); }
+  void join_wave() override { joins_wave_ = true; }
   bool is_empty() const override { return config_.gridDim.x == 0; }
 
   // In the order of `Arguments` in arguments.cuh, which has room for one size even where there is none.
   void aim(const Addresses& addresses, const Signals& signals, int fault_code) override {
     const auto word = [](const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); };
-    arguments_ = {word(addresses.scratch), word(signals.counters.get()), word(signals.fault.get()), fault_code,
+    arguments_ = {word(addresses.scratch), word(signals.counters.get()), word(signals.fault.get()),
+                  fault_code | int64_t{joins_wave_ ? 1 : 0} << 32,
                   word(signals.probe ? signals.probe->end_times_of(fault_code - 1) : nullptr)};
     for (const void* access : addresses.accesses) arguments_.push_back(word(access));
     arguments_.insert(arguments_.end(), sizes_.begin(), sizes_.end());
@@ -134,7 +137,7 @@ class KernelLaunch final : public DeviceLaunch {
   cudaLaunchConfig_t config_{};
   std::vector<int64_t> arguments_;
   std::array<void*, 2> parameters_{};
-  bool overlaps_;
+  bool overlaps_, joins_wave_ = false;
 };
 
 class KernelExecutable final : public Executable {

@@ -73,7 +73,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
   Softmax softmaxes[kRowTiles];
 #pragma unroll
   for (int i = 0; i < kRowTiles; ++i) softmaxes[i].start(a, head, top + 16 * (threadIdx.x / 32 * kRowTiles + i));
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   if (keys > start) request_tile<Input<0>, kDepth, QueryLayout>(a, shared_memory, head, top, query_count(a));
   request(start);
 

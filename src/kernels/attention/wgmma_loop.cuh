@@ -132,7 +132,7 @@ extern "C" __global__ void __launch_bounds__(128 * (kGroups + 1), kBlocksAtOnce)
   QueryRing::prepare(4 * kGroups), KeyRing::prepare(4 * kGroups);
   if (threadIdx.x == 32) prefetch_map(maps.queries), prefetch_map(maps.keys), prefetch_map(maps.values);
   __syncthreads();
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   split_roles<kGroups, (kGroups * kBlocksAtOnce > 1 ? kRegisters : 0)>(
       [&] { produce(a, maps); },
       [&] {

@@ -4,7 +4,7 @@ struct Arguments {
   char* scratch;
   unsigned* counters;
   int* fault;
-  Index fault_code;
+  int fault_code, joins_wave;
   Bits64* end_times;
   void* at[kAccesses];
   Index sizes[kSymbols];
@@ -226,4 +226,4 @@ __forceinline__ void store_at(const Arguments& a, Index offset, Value<A> value, 
 }
 
 // The next call that synchronises reports it.
-__forceinline__ void report_fault(const Arguments& a) { *a.fault = int(a.fault_code); }
+__forceinline__ void report_fault(const Arguments& a) { *a.fault = a.fault_code; }

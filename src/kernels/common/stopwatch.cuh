@@ -1,4 +1,4 @@
-// Notes when a kernel ends, if a profiler has asked for that. The layout is `Probe`'s, in plan/backend.h.
+// Ends every kernel, and notes when, if a profiler has asked for that. The layout is `Probe`'s, in plan/backend.h.
 
 struct Stopwatch {
   const Arguments& a;
@@ -6,6 +6,7 @@ struct Stopwatch {
   // Blocks start in order, so the last to end is among the last to start. Atomics on one word would queue up.
   __forceinline__ ~Stopwatch() {
     constexpr unsigned kWatchedBlocks = 1024, kSlots = 16, kWordsInSlot = 16;
+    outlast_wave(a);
     if (a.end_times == nullptr) return;
     unsigned lane, block;  // Read anew, so that no register holds them through the kernel.
     asm volatile("mov.u32 %0, %%laneid; mov.u32 %1, %%ctaid.x;" : "=r"(lane), "=r"(block));

@@ -1,8 +1,23 @@
 // Ways to wait. Needs kOverlaps: whether the launch lets this kernel start before the one ahead of it ends.
 
-// Before this, a kernel may read only constants and write no global memory.
-__forceinline__ void wait_for_kernel_ahead() {
-  if constexpr (kOverlaps) asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+// Before this, a kernel may read only constants and write no global memory. One that joins a wave has nothing to wait
+// for: it was let in by a kernel that had seen the wave before end. It only has to drop what its L1 cache holds.
+__forceinline__ void wait_for_kernel_ahead(const Arguments& a) {
+  if constexpr (kOverlaps) {
+    asm volatile(
+        "{.reg .pred joins; setp.ne.u32 joins, %0, 0; @joins fence.acquire.gpu; @!joins griddepcontrol.wait;"
+        "griddepcontrol.launch_dependents;}" ::"r"(a.joins_wave)
+        : "memory");
+  }
+}
+
+// The next wave waits for the last kernel of this one alone, so that must not end before the others.
+__forceinline__ void outlast_wave(const Arguments& a) {
+  if constexpr (kOverlaps) {
+    unsigned block;  // Read anew, so that no register holds it through the kernel.
+    asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(block));
+    if (a.joins_wave && block == gridDim.x - 1) asm volatile("griddepcontrol.wait;" ::: "memory");
+  }
 }
 
 // The compiler moves nothing past this instruction, which only a profiler notices.

@@ -42,7 +42,7 @@ __forceinline__ void accumulate_together(const Arguments& a, Index row) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   const Index row = Index(blockIdx.x) * kThreads + threadIdx.x;
   if (kShared) {
     accumulate_together(a, blockIdx.x);

@@ -3,7 +3,7 @@
 
 extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
   using Positions = Input<1>;
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   const Index width = column_count(a);
   const Index begin = blockIdx.x * block_share(a), end = lesser(begin + block_share(a), row_count(a) * width);
   for (Index i = begin + threadIdx.x; i < end; i += kThreads) {

@@ -59,7 +59,7 @@ __forceinline__ Entry find_limit(const Arguments& a) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const __grid_constant__ Arguments a) {
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   const Index wanted = wanted_count(a);
   if (wanted == 0) return;
   Entry* entries = reinterpret_cast<Entry*>(a.scratch) + blockIdx.x * wanted;

@@ -16,7 +16,7 @@ __forceinline__ unsigned code_bits(float code, float scale, int pair) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   const Index record = Index(blockIdx.x) * (kThreads / 32) + threadIdx.x / 32;
   if (record >= kTiles * ceil_div(kDepth, kRecordDepth)) return;
   const int lane = threadIdx.x % 32;

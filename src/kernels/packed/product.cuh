@@ -188,7 +188,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
   Team team{a, cluster % row_groups * kRows, cluster / row_groups * kBlockTiles, int(blockIdx.x % kSplit)};
 #pragma unroll
   for (int step = 0; step < kStages - 1; ++step) team.copy_weights(step);
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
 #pragma unroll
   for (int step = 0; step < kStages - 1; ++step) team.copy_rows(step);
   // The first piece's loads have the whole loop to arrive.

@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
   // This much of a row stays in registers. The rest is read twice.
   constexpr int kHeld = 8;
   constexpr int kStride = kLanes * kPiece;
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   const Index own_row = Index(blockIdx.x) * (kThreads / kLanes) + threadIdx.x / kLanes;
   const Index row = lesser(own_row, row_count(a) - 1);
   const Index from = Input<0>::offset(a, row, 0);

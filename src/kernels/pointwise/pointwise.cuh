@@ -12,7 +12,7 @@ __forceinline__ void compute(const Arguments& a, Index first) {
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __grid_constant__ Arguments a) {
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   const Index first = (Index(blockIdx.x) * kThreads + threadIdx.x) * kVector;
   if (first + kVector <= element_count(a)) return compute<kVector>(a, first);
 #pragma unroll 1

@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
   const Index own_row = Index(blockIdx.x) * kRows + in_block, columns = column_count(a);
   const Index row_index = lesser(own_row, row_count(a) - 1);
   Row row(a, 0, row_index);
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
 
   // The start of a row stays in registers, and the rest is read again in each pass. Pieces past the end repeat the
   // last one: without branches, the compiler can reuse one pass's arithmetic in the next.

@@ -98,7 +98,7 @@ __forceinline__ void multiply_tile(const Arguments& a, Consumer& consumer, int t
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     fusible_kernel(const __grid_constant__ Arguments a, const __grid_constant__ TensorMaps maps) {
   prepare_pipeline(maps);
-  wait_for_kernel_ahead();
+  wait_for_kernel_ahead(a);
   run_roles([&]<class Role>(Role& role) {
     const unsigned tiles = kSharesB ? 2 * ceil_div(row_count(a), 2 * kTileM) : ceil_div(row_count(a), kTileM);
 #pragma unroll 1

@@ -49,10 +49,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     constexpr unsigned kBand = kHoldsB || kRowBlocks > 1 ? 1 : 8;
     const unsigned down = kSharesB ? 2 * ceil_div(row_count(a), 2 * kTileM) : ceil_div(row_count(a), kTileM);
     const unsigned across = ceil_div(column_count(a), kPartRows);
-    if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead();
+    if constexpr (!Input<1>::kConstant) wait_for_kernel_ahead(a);
     if constexpr (kHoldsB && Role::kLoads)
       role.template hold<RowsOfA>(weights_at(a, maps, 0, blockIdx.x % across * kPartRows));
-    if constexpr (Input<1>::kConstant) wait_for_kernel_ahead();
+    if constexpr (Input<1>::kConstant) wait_for_kernel_ahead(a);
     const int split_depth = kSplits > 1 ? ceil_div(depth(a), kBlockDepth * kSplits) * kBlockDepth : depth(a);
     const int first_k = blockIdx.x % kSplits * split_depth;
     const int own_depth = kSplits > 1 ? max(min(int(depth(a)) - first_k, split_depth), 0) : split_depth;

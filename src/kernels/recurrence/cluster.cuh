@@ -139,11 +139,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) fusible_kernel(const _
   float* scales = reinterpret_cast<float*>(shared_memory + Exchange::kBytes + HeldWeights::kBytes + Queue::kBytes);
   static_assert(Exchange::kBytes + HeldWeights::kBytes + Queue::kBytes + 4 * kSequences <= kSharedBytes);
 
-  if constexpr (!kConstantWeights) wait_for_kernel_ahead();
+  if constexpr (!kConstantWeights) wait_for_kernel_ahead(a);
   weights.load([&](int i) { return fetch_fragment(a, direction, i % kGateTiles, unit_index, i / kGateTiles); });
   const Unit unit(a, direction, unit_index);
   Exchange exchange(unit_index);
-  if constexpr (kConstantWeights) wait_for_kernel_ahead();
+  if constexpr (kConstantWeights) wait_for_kernel_ahead(a);
 
   find_initial_scales<kSequences>(a, direction, first_sequence, scales);
   Cell cells[kCells];

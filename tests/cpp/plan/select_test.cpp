@@ -14,6 +14,7 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::Field;
 using testing::HasSubstr;
+using testing::Matches;
 using testing::StartsWith;
 
 class SelectTest : public ModelTest {
@@ -47,6 +48,21 @@ TEST_F(SelectTest, ANarrowMlpWithItsNormIsOneStepOnHopperAndTwoElsewhere) {
   build({"", ProductSpec{.m = 1, .n = 256, .k = 256, .dtype = DType::kF16, .has_norm = true, .inner = 1024}});
   EXPECT_THAT(plan_for("h100", {100'000, 1}).steps, ElementsAre(Field(&StepReport::kernel, StartsWith("wgmma_chain"))));
   EXPECT_EQ(plan_for("a100", {100'000, 1}).steps.size(), 2);
+}
+
+TEST_F(SelectTest, OnlyStepsThatDoNotNeedEachOtherRunSideBySide) {
+  const auto beside = [](const PlanReport& plan) {
+    std::vector<bool> joins;
+    for (const StepReport& step : plan.steps) joins.push_back(Matches(Contains(HasSubstr("runs beside")))(step.notes));
+    return joins;
+  };
+  const Value x = input(random(DType::kF16, {4, 64}));
+  const Value first = b_->matmul(x, constant(random(DType::kF16, {64, 2000})), DType::kF16);
+  const Value other =
+      b_->matmul(input(random(DType::kF16, {4, 64})), constant(random(DType::kF16, {64, 8})), DType::kF16);
+  output(b_->matmul(b_->concat({first, other}, 1), constant(random(DType::kF16, {2008, 8})), DType::kF16));
+  EXPECT_THAT(beside(plan_for("h100", {})), ElementsAre(false, true, false));
+  EXPECT_THAT(beside(plan_for("a100", {})), ElementsAre(false, false, false));
 }
 
 TEST_F(SelectTest, ThePlanSaysWhyAFamilyWasRefused) {
