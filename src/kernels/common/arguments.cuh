@@ -41,6 +41,7 @@ __forceinline__ typename A::Stored* start_of(const Arguments& a) {
 template <class T, int Count>
 union Pack {
   T elements[Count];
+  unsigned words[4];
   uint4 four;
   uint2 two;
   unsigned one;
@@ -69,7 +70,14 @@ __forceinline__ void read(const T* from, T (&to)[Count]) {
         : "l"(from));
   }
 #pragma unroll
-  for (int i = 0; i < Count; ++i) to[i] = bits.elements[i];
+  for (int i = 0; i < Count; ++i) {
+    // Left to itself, the compiler takes up to four instructions to get one out of its word.
+    if constexpr (Count > 1 && (kSame<T, Half> || kSame<T, BFloat>)) {
+      if (i % 2 == 0) asm("mov.b32 {%0, %1}, %2;" : "=h"(to[i].bits), "=h"(to[i + 1].bits) : "r"(bits.words[i / 2]));
+    } else {
+      to[i] = bits.elements[i];
+    }
+  }
 }
 
 // In assembly, because the compiler splits some vector stores, and branches around one that has a condition.

@@ -53,7 +53,11 @@ __forceinline__ auto widen(T code) {
   return code.value();
 }
 __forceinline__ float widen(E4M3 code) { return e4m3_value(code.bits); }
-__forceinline__ float widen(BFloat value) { return __uint_as_float(unsigned(value.bits) << 16); }
+__forceinline__ float widen(BFloat value) {
+  float wide;
+  asm("mov.b32 %0, {0, %1};" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
 __forceinline__ float widen(Half value) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
