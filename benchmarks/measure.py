@@ -49,10 +49,8 @@ def _time_on_gpu(
     inputs = list(network.inputs.values())
     rivals, others = peers.on_gpu(problem, network, settings.with_compile)
     ours = partial(engine, *inputs)
-    times = timing.race(rivals | others, timing.cuda_ms, settings.seconds / 2)
-    best = min(rivals, key=lambda name: times[name])
-    # A card that is limited by its power runs faster after a slow peer, so each pair has the card to itself.
-    times |= timing.race({"fusible": ours, best: rivals[best]}, timing.cuda_ms, settings.seconds)
+    times, best = timing.race_with_best(ours, rivals, settings.seconds)
+    times |= timing.race(others, timing.cuda_ms, settings.seconds / 2) if others else {}
     if twin:
         pair = timing.race({"module": ours, "onnx": partial(twin, *inputs)}, timing.cuda_ms, settings.seconds)
         times["from onnx"] = times["fusible"] * pair["onnx"] / pair["module"]
@@ -107,6 +105,7 @@ def measure(problem: Problem, settings: Settings) -> Measurements:
             "build_s": build_seconds,
             "kernels": [step["kernel"] for step in engine.plan().to_dict()["steps"]],
             "load_s": _load_seconds(engine, Path(folder, "model.engine")),
+            "file_bytes": Path(folder, "model.engine").stat().st_size,
             **checked,
             **timed,
         }

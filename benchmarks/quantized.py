@@ -70,10 +70,9 @@ def run_mlp(name: str, arguments: argparse.Namespace) -> bool:
     rivals, _ = peers.on_gpu(
         Mlp(width, rows, "bf16"), Network(nn.Sequential(*layers), {"x": x}), not arguments.no_compile
     )
-    times = timing.race({"fusible": partial(engines["layer"], x)} | rivals, timing.cuda_ms, 0.5)
-    ratio = min(times[peer] for peer in rivals) / times["fusible"]
-    # Apart from the peers, after which a card that is limited by its power runs faster for a while.
-    times |= timing.race({bias: partial(engine, x) for bias, engine in engines.items()}, timing.cuda_ms, 1)
+    times, best = timing.race_with_best(partial(engines["layer"], x), rivals, 0.5)
+    ratio = times[best] / times["fusible"]
+    times |= timing.race({bias: partial(engine, x) for bias, engine in engines.items()}, timing.cuda_ms, 2)
     bias_cost = max(times["layer"], times["separate"]) / times["none"]
     launches = {len(engine.plan().to_dict()["steps"]) for engine in engines.values()}
     print(f"{name}: {ratio:.2f}x (must {must}), bias {bias_cost - 1:+.1%}, steps {launches}, error {error:.1e}")

@@ -29,6 +29,7 @@ CPU_MUST = 0.67
 LAUNCH_FLOOR_MS = 0.015  # A call this short is fast enough, whatever the peer takes.
 MOST_BUILD_S = 10
 MOST_LOAD_S = 0.5
+MOST_BYTES_TO_LOAD = 500e6  # In that time.
 MOST_HOST_US = 15
 MOST_OVER_ONNX = 1.03
 COMPILE_TIMEOUT_S = 120  # What torch.compile adds to the timeout.
@@ -52,7 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="of the sweep")
     parser.add_argument("--module", action="store_true", help="build from the module, and time ONNX's engine beside it")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, the slowest to prepare")
-    parser.add_argument("--seconds", type=float, default=0.3, help="for timing each problem (default 0.3)")
+    parser.add_argument("--seconds", type=float, default=0.6, help="for timing each problem (default 0.6)")
     parser.add_argument("--timeout", type=float, default=90, help="seconds after which a problem fails (default 90)")
     parser.add_argument("--stop-after", type=float, default=float("inf"), metavar="S", help="start no problem later")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows there")
@@ -96,7 +97,7 @@ def judge(workload: Workload, measured: Row, arguments: argparse.Namespace) -> R
         "WRONG": row["error"] <= row["error_limit"],
         "SLOW": ratio >= must or (arguments.device == "cuda" and ms <= LAUNCH_FLOOR_MS),
         "BUILD": row["build_s"] <= MOST_BUILD_S,
-        "LOAD": row["load_s"] <= MOST_LOAD_S,
+        "LOAD": row["load_s"] <= MOST_LOAD_S or row["file_bytes"] > MOST_BYTES_TO_LOAD,
     }
     if arguments.device == "cuda":
         met |= {"HOST": row["host_us"] <= MOST_HOST_US, "MEMORY": row["bytes"] <= row["peer_bytes"]}

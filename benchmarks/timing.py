@@ -47,6 +47,13 @@ def race(calls: Mapping[str, Call], clock: Clock, seconds: float) -> dict[str, f
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def race_with_best(ours: Call, peers: Mapping[str, Call], seconds: float) -> tuple[dict[str, float], str]:
+    """Also names the best peer. A card at its power limit runs faster after a slow one, so that takes turns alone."""
+    times = race(peers, cuda_ms, seconds / 2)
+    best = min(times, key=lambda name: times[name])
+    return times | race({"fusible": ours, best: peers[best]}, cuda_ms, seconds), best
+
+
 @dataclass(frozen=True)
 class _Replay:
     graph: torch.cuda.CUDAGraph

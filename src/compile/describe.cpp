@@ -142,13 +142,8 @@ PlanReport describe(const LoweredModel& model, std::span<const Step> steps, cons
   const ArenaLayout layout = lay_out_arena(model.buffers, steps, launches, sizes);
   plan.workspace_bytes = static_cast<int64_t>(layout.bytes);
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (!layout.joins_wave(i)) continue;
-    StepReport& step = plan.steps[i];
-    step.notes.emplace_back("it runs beside the step before it, whose results it does not need");
-    // The wave's first step has paid for the wait.
-    const double hidden_us = std::clamp(step.predicted_us - std::max(step.limit_us, 0.7), 0.0, 2.0);
-    step.predicted_us -= hidden_us;
-    plan.predicted_us -= hidden_us;
+    if (layout.joins_wave(i))
+      plan.steps[i].notes.emplace_back("it runs beside the step before it, whose results it does not need");
   }
   count_weights(model, sizes, plan);
   link_steps(steps, plan);

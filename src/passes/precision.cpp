@@ -70,19 +70,28 @@ std::size_t count_bounded_operands(const Region& region) {
   return std::ranges::all_of(std::span(region.operands).first(count), is_useful, &Access::bound) ? count : 0;
 }
 
-// Multiplies input 0 by `factor` before the program sees it.
+// Puts the instruction that `make` adds in the place of an input.
+template <class Make>
+void rewrite_input(Program& program, int index, Make make) {
+  Program rewritten;
+  std::vector<int> arguments;
+  for (const Instruction& instruction : program.instructions()) {
+    if (instruction.opcode != Opcode::kInput) continue;
+    const int own = instruction.input_index();
+    arguments.resize(std::max<std::size_t>(arguments.size(), own + 1));
+    arguments[own] = own == index ? make(rewritten) : rewritten.input(own, instruction.dtype);
+  }
+  for (const int output : rewritten.inline_call(program, arguments)) rewritten.add_output(output);
+  program = std::move(rewritten);
+}
+
+// Multiplies input 0, a float32, by `factor` before the program sees it.
 void scale_input(Program& program, double factor) {
   if (factor == 1) return;
-  Program scaled;
-  std::vector<int> moved;
-  for (Instruction instruction : program.instructions()) {
-    for (int& operand : instruction.operands) operand = moved[operand];
-    const bool is_first = instruction.opcode == Opcode::kInput && instruction.input_index() == 0;
-    moved.push_back(scaled.add(std::move(instruction)));
-    if (is_first) moved.back() = scaled.apply(Opcode::kMultiply, {moved.back(), scaled.constant(factor, DType::kF32)});
-  }
-  for (const int output : program.outputs()) scaled.add_output(moved[output]);
-  program = std::move(scaled);
+  rewrite_input(program, 0, [&](Program& scaled) {
+    const int input = scaled.input(0, DType::kF32);
+    return scaled.apply(Opcode::kMultiply, {input, scaled.constant(factor, DType::kF32)});
+  });
 }
 
 class OperandPreparer {
@@ -210,24 +219,37 @@ class OperandPreparer {
     return scales;
   }
 
-  // A constant with a value for each column, such as a bias, is put in the columns' order once, at load.
-  void straighten(const Region& user, Access& load) {
+  // A constant with a value for each column, such as a bias, is put in the columns' order once, at load. With `widens`
+  // it becomes float32 there too.
+  void straighten(Region& user, int number, bool widens) {
+    Access& load = user.loads[number];
     const View row{{load.view.axes[2]}, load.view.offset};
     const bool is_per_column = single_stride(load.view.axes[0]) == 0 && single_stride(load.view.axes[1]) == 0;
     const auto stride = single_stride(row.axes[0]);
-    if (!load.is_constant || !row.is_static() || !is_per_column || stride == 0 || stride == 1) return;
-    const Access copy = model_.allocate(Buffer::Role::kDerived, load.dtype, row.shape());
+    const DType dtype = widens && is_half(load.dtype) ? DType::kF32 : load.dtype;
+    if (!load.is_constant || !row.is_static() || !is_per_column || stride == 0) return;
+    if (stride == 1 && dtype == load.dtype) return;
+    const Access copy = model_.allocate(Buffer::Role::kDerived, dtype, row.shape());
+    Program convert;
+    convert.add_output(convert.cast(convert.input(0, load.dtype), dtype));
     model_.regions.push_back({.domain = row.shape(),
-                              .program = Program::identity(load.dtype),
+                              .program = std::move(convert),
                               .loads = {load.through(row)},
                               .stores = {copy},
                               .sources = user.sources});
+    if (dtype != load.dtype) {
+      rewrite_input(user.program, 1 + number,
+                    [&](Program& program) { return program.cast(program.input(1 + number, dtype), load.dtype); });
+      user.program = simplify(user.program, {});
+    }
     load = copy.through({{load.view.axes[0], load.view.axes[1], copy.view.axes[0]}});
   }
 
   void prepare(Region& region, anchor::Product& product) {
-    for (Access& load : region.loads) straighten(region, load);
     const DType dtype = region.operands[1].dtype;
+    // Beside the sums of 8-bit operands, even widening a bias takes a noticeable time.
+    const bool widens = size_of(dtype) == 1 && precision_ != Precision::kStrict && !region.program.reduces_rows();
+    for (int i = 0; i < std::ssize(region.loads); ++i) straighten(region, i, widens);
     const bool rounds = dtype == DType::kF32 && precision_ != Precision::kStrict;
     product.operand = rounds ? Operand::kFp16 : own_operand(dtype);
     product.may_sum_loosely = precision_ == Precision::kFast || precision_ == Precision::kFp8;

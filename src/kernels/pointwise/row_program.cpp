@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ir/phases.h"
 #include "kernels/common/epilogue.h"
 #include "kernels/families.h"
 #include "kernels/pointwise/anchors.h"
@@ -40,6 +41,12 @@ int threads_for(const Region& region, int lanes) {
   return std::clamp(runs_across(region) ? 32 * lanes : lanes, kLeastThreads, kMostLanes);
 }
 
+int64_t pieces_at_once(const Region& region) {
+  constexpr int kRegisters = 32;
+  return std::clamp<int64_t>(kRegisters / (vector_for(region) * std::max<int64_t>(std::ssize(region.reads()), 1)), 1,
+                             8);
+}
+
 class RowProgram final : public Family {
  public:
   std::string_view name() const override { return "row_program"; }
@@ -62,9 +69,14 @@ class RowProgram final : public Family {
     return {{{"lanes", lanes}, {"held", static_cast<int>(std::min(ceil_div(pieces, int64_t{lanes}), most_held))}}};
   }
 
-  double predict_us(const Problem& problem, const Tactic& /*tactic*/) const override {
+  double predict_us(const Problem& problem, const Tactic& tactic) const override {
+    const Region& region = problem.region;
     const Work work = count_work(problem);
-    return 1.3 * kMemoryLatencyUs + std::max(work.memory_us, work.compute_us);
+    // What the registers do not hold of a row takes a trip to memory for each few pieces, in each pass.
+    const double pieces = problem.at(region.domain[1]) / (vector_for(region) * tactic["lanes"]);
+    const double trips = std::max(pieces - tactic["held"], 0.0) / static_cast<double>(pieces_at_once(region));
+    const double waiting_us = trips * (std::ranges::max(count_phases(region.program)) + 1) * 0.7 * kMemoryLatencyUs;
+    return 1.3 * kMemoryLatencyUs + std::max({work.memory_us, work.compute_us, waiting_us});
   }
 
   Kernel build(const Region& shaped, const Target& target, const Tactic& tactic) const override {
@@ -74,6 +86,7 @@ class RowProgram final : public Family {
     source.define("kThreads", threads);
     source.define("kLanes", tactic["lanes"]);
     source.define("kHeld", tactic["held"]);
+    source.define("kAtOnce", pieces_at_once(shaped));
     source.define("kAcross", runs_across(shaped) ? 1 : 0);
     source.define("kVector", vector_for(shaped));
     source.define("kBlockLanes", shaped.row_length / vector_for(shaped));

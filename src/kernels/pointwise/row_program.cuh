@@ -1,6 +1,7 @@
 // Runs a program with row reductions, such as a softmax or a norm. kLanes threads share a row. Neighbouring threads
 // have neighbouring columns, or, with kAcross, neighbouring rows, whichever lie together in memory.
-// Needs those, kThreads, kVector (which divides the columns), kHeld, row_count, column_count, Epilogue and read_anchor.
+// Needs those, kThreads, kVector (which divides the columns), kHeld, kAtOnce, row_count, column_count, Epilogue and
+// read_anchor.
 // If kBlockLanes is not 0, the last phase is over blocks of a row: those that so many neighbouring lanes hold.
 
 constexpr int kRows = kThreads / kLanes;
@@ -61,8 +62,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
   Row row(a, 0, row_index);
   wait_for_kernel_ahead(a);
 
-  // The start of a row stays in registers, and the rest is read again in each pass. Pieces past the end repeat the
-  // last one: without branches, the compiler can reuse one pass's arithmetic in the next.
+  // The start of a row stays in registers, and the rest is read again in each pass, kAtOnce pieces at a time. Pieces
+  // past the end repeat the last one: without branches, the compiler can reuse one pass's arithmetic in the next.
   Piece held[kHeld] = {};
   if (columns > 0) {
 #pragma unroll
@@ -73,11 +74,14 @@ extern "C" __global__ void __launch_bounds__(kThreads) fusible_kernel(const __gr
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) visit(held[i], lane * kVector + i * kStride);
     if (columns <= kHeld * kStride) return;
-#pragma unroll 2
-    for (Index column = lane * kVector + kHeld * kStride; column < columns; column += kStride) {
-      Piece piece;
-      piece.fetch(a, row, row_index, column);
-      visit(piece, column);
+#pragma unroll 1
+    for (Index first = lane * kVector + kHeld * kStride; first < columns; first += kAtOnce * kStride) {
+      Piece pieces[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i)
+        pieces[i].fetch(a, row, row_index, lesser(first + i * kStride, columns - kVector));
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) visit(pieces[i], first + i * kStride);
     }
   };
 

@@ -93,9 +93,9 @@ class GeneratedProduct final : public Family {
     const double stages = depth / static_cast<double>(loop.block_depth());
     // A warpgroup that multiplies alone leaves the tensor cores idle while it promotes.
     const double promoting = loop.promotes && loop.tile_m == 64 ? 100 + loop.tile_n / 2.0 : 0;
-    const double multiply = (loading + promoting) * stages +
-                            std::max({loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
-                                      stage_clocks * stages, loop.shared_memory_clocks() * stages});
+    const double multiply =
+        (loading + promoting) * stages + std::max({loop.predict_clocks(target, depth, resident, kL2BytesPerClock),
+                                                   stage_clocks * stages, loop.shared_memory_clocks() * stages});
     const double arithmetic = loop.tile_m * loop.tile_n * strips.count_instructions() / 128;
     const double joining = loop.splits * loop.row_blocks > 1 ? loop.spare_bytes() / 14.0 : 0;
     const double finish = std::max(stored_bytes / kStoredBytesPerClock, 1.3 * arithmetic) * 128 / loop.tile_m +
@@ -168,7 +168,8 @@ class GeneratedProduct final : public Family {
     };
     // Three warpgroups have few registers for an epilogue.
     const bool is_plain = !region.program.reduces_rows() && region.program.find(Opcode::kPartner) == nullptr;
-    if (uses_wgmma_ && is_plain && region.as<anchor::Product>()->operand != Operand::kFp8) offer({{"m", 192}, {"n", 192}});
+    if (uses_wgmma_ && is_plain && region.as<anchor::Product>()->operand != Operand::kFp8)
+      offer({{"m", 192}, {"n", 192}});
     for (const int m : {128, 64}) {
       for (const int n : {256, 224, 192, 160, 128, 64, 32}) {
         if (uses_wgmma_ || n == 128 || n == 64) offer({{"m", m}, {"n", n}});
@@ -207,10 +208,10 @@ class GeneratedProduct final : public Family {
       if (is_large && !region.image && plain.tile_m % (8 * plain.row_blocks) == 0) offer("share", 1);
       return;
     }
-    if (is_large && plain.tile_n % 32 == 0) offer("pair", 1);
+    if (is_large && plain.tile_n % 64 == 0 && plain.tile_m <= 128) offer("pair", 1);
     for (const int splits : {2, 4, 8}) {
-      if (plain.tile_m <= 128 && splits * tiles <= target.multiprocessors && blocks >= int64_t{3} * splits)
-        offer("split", splits, kLeastStages);
+      if (plain.tile_n <= 128 && tiles <= target.clusters_at_once(splits) && blocks >= int64_t{3} * splits)
+        offer("split", splits);
     }
   }
 

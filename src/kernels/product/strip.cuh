@@ -103,8 +103,9 @@ struct Strip {
     for (int step = 0; step < kSpanPieces; ++step) {
       const int number = (span * kPasses + pass) * kSpanPieces + step, piece = piece_at(number);
       if (number >= kVisits) break;
-      // The compiler would move all of a pass's loads to its front, and a chain has no registers to spare for that.
-      if (kChains && kPhases > 0 && piece % 4 == 3) keep_order();
+      // The compiler would move all of a pass's loads to its front, and a chain or a wide tile of float32 has no
+      // registers to spare for that.
+      if ((kChains || kPieces > 12) && kPhases > 0 && piece % 4 == 3) keep_order();
       fetch(number + kAhead);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
