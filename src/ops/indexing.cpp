@@ -16,8 +16,14 @@ Value find_rows(Builder& b, const Dims& shape, std::span<const Value> indices) {
       return select((in[0] >= 0) & (index >= 0) & (index < size), in[0] * size + index, -1);
     });
   }
-  const Value end = b.size(product(std::span(shape).first(indices.size())));
-  return b.map({row, end}, [](auto in) { return select(in[0] < 0, in[1], in[0]); });
+  // From the sizes above, since one more dynamic size would be one more step.
+  std::vector inputs{row};
+  for (const Dim& size : std::span(shape).first(indices.size())) inputs.push_back(b.size(size));
+  return b.map(inputs, [](auto in) {
+    Expr end = in[0].constant(int64_t{1});
+    for (const Expr size : in.subspan(1)) end = end * size;
+    return select(in[0] < 0, end, in[0]);
+  });
 }
 
 }  // namespace
