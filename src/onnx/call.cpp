@@ -20,6 +20,7 @@ constexpr auto kFamilies = std::to_array<OpFamily>({
     {"Norms", normalization_ops},
     {"ONNX Runtime's", microsoft_attention_ops},
     {"ONNX Runtime's", microsoft_ops},
+    {"ONNX Runtime's", microsoft_quantized_ops},
     {"Products", einsum_ops},
     {"Products", linear_ops},
     {"Quantization", integer_product_ops},

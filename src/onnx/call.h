@@ -115,6 +115,7 @@ OpTable linear_ops();
 OpTable loss_ops();
 OpTable microsoft_ops();
 OpTable microsoft_attention_ops();
+OpTable microsoft_quantized_ops();
 OpTable normalization_ops();
 OpTable integer_product_ops();
 OpTable packing_ops();

@@ -126,7 +126,8 @@ Dims Builder::measure(Value value, bool is_signed) {
   Dims elements;
   // Exporters join a size from data with those that they know, which must stay known.
   const Op op = graph_.producer(value).op;
-  if (op.as<ops::Reshape>() != nullptr || (op.as<ops::Concat>() != nullptr && op.as<ops::Concat>()->axis == 0)) {
+  const bool regroups = op.as<ops::Reshape>() != nullptr && is_static(shape(graph_.producer(value).inputs[0]));
+  if (regroups || (op.as<ops::Concat>() != nullptr && op.as<ops::Concat>()->axis == 0)) {
     for (const Value part : std::vector(graph_.producer(value).inputs)) {
       std::ranges::move(measure(part, is_signed), std::back_inserter(elements));
     }

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from models import Layer, normal
+import fusible
+from models import Layer, make_model, normal, run_onnxruntime, save
 
 BATCH, TOKENS, HEADS, SIZE = 2, 5, 4, 16
 WIDTH = HEADS * SIZE
@@ -226,3 +227,48 @@ def test_a_dynamic_lstm_has_the_quantized_weights_and_exact_activations(check):
         direction="bidirectional",
         expected={"y": right["y"]},
     )
+
+
+def test_ops_that_onnx_has_adopted(check):
+    check("Trilu", X, np.array(1), upper=0)
+    check("GatherND", X, np.int64([[1, 2], [0, 1]]))
+    check("GridSample", normal(2, 3, 5, 4), normal(2, 3, 3, 2), mode="bilinear", padding_mode="border")
+
+
+def scaled(codes, scale=0.03, zero=120):
+    return codes, np.array(scale, np.float32), np.array(zero, codes.dtype)
+
+
+IMAGE = scaled(codes(2, 4, 5, 6))
+OTHER = scaled(codes(2, 4, 5, 6)[::-1], 0.017, 90)
+RESULT = IMAGE[1] * np.float32(1.37), np.array(100, np.uint8)
+FRACTIONS = np.array(1 / 256, np.float32), np.array(0, np.uint8)
+LAYER = *scaled(codes(3, 8)), codes(5, 8), normal(5) / 500 + 0.01, codes(5), np.arange(5, dtype=np.int32) * 900
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("QLinearAdd", [*IMAGE, *OTHER, *RESULT], {}),
+        ("QLinearMul", [*IMAGE, *OTHER, *RESULT], {}),
+        ("QLinearSigmoid", [*IMAGE, *FRACTIONS], {}),
+        ("QLinearLeakyRelu", [*IMAGE, *RESULT], {"alpha": 0.2}),
+        ("QLinearSoftmax", [*IMAGE, *FRACTIONS], {"axis": 1, "opset": 13}),
+        ("QLinearSoftmax", [*IMAGE, *FRACTIONS], {"axis": 2, "opset": 11}),
+        ("QLinearAveragePool", [*IMAGE, *RESULT], {"kernel_shape": [2, 3], "pads": [1, 0, 0, 1]}),
+        ("QLinearGlobalAveragePool", [*IMAGE, *RESULT], {"channels_last": 1}),
+        ("QLinearConcat", [*RESULT, *IMAGE, *OTHER], {"axis": 1}),
+        ("QLinearWhere", [normal(5, 6) > 0, *IMAGE, *OTHER, *RESULT], {}),
+        ("QGemm", [*LAYER, *RESULT], {"transB": 1, "alpha": 0.3}),
+        ("QGemm", LAYER, {"transB": 1}),
+    ],
+)
+def test_statically_quantized_ops(tmp_path, device, op, inputs, attributes):
+    values = {f"x{i}": np.asarray(value) for i, value in enumerate(inputs)}
+    given = {name: value for name, value in values.items() if value.ndim > 1}
+    node = helper.make_node(op, list(values), ["y"], domain="com.microsoft", **attributes)
+    model = make_model([node], given, constants={name: values[name] for name in values.keys() - given})
+    got = fusible.compile(save(model, tmp_path), device=device, precision="strict").run(given)["y"]
+    right = run_onnxruntime(model, given)["y"]
+    assert (got.dtype, got.shape) == (right.dtype, right.shape)
+    np.testing.assert_allclose(got.astype(np.float32), right, atol=1 if right.dtype == np.uint8 else 1e-4)

@@ -209,3 +209,16 @@ def test_a_function_that_calls_itself_is_refused(tmp_path):
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(fusible.Error, match="nested more than the limit of 64"):
         fusible.compile(tmp_path / "model.onnx", device="cpu")
+
+
+def test_a_condition_whose_one_element_has_a_dynamic_shape(judge):
+    nodes = branch("y", "c", "r = Neg(x)", "r = Relu(x)")
+    calls = [{"x": normal(3), "c": np.array([holds])} for holds in (True, False)]
+    judge(nodes, *calls, outputs=["y"], axes={"c": ["n"]})
+
+
+def test_a_slice_between_offsets_that_another_slice_picks(judge):
+    nodes = """next = Add(at, second)  last = Add(next, second)
+               start = Slice(offsets, at, next)  end = Slice(offsets, next, last)  y = Slice(x, start, end, first)"""
+    calls = [{"x": normal(9), "offsets": np.int64([0, 2, 7]), "at": np.int64([at])} for at in (0, 1)]
+    judge(nodes, *calls, constants=INTEGERS)

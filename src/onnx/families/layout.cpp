@@ -81,7 +81,17 @@ Values transpose(const Call& call) {
       x, given.empty() ? Shape(in_order.rbegin(), in_order.rend()) : Shape(given.begin(), given.end()))};
 }
 
-Values slice(const Call& call) {
+// Bounds that are themselves a slice, such as offsets[i : i + 1], have a dynamic length. The axes say what it must be.
+Call with_static_lengths(Call call) {
+  for (std::size_t i = 1; i <= 2 && call.optional_input(3); ++i) {
+    if (const auto bounds = call.optional_input(i); bounds && !is_static(call.builder.shape(*bounds)))
+      call.replaced_inputs[i] = call.builder.reshape(*bounds, call.builder.shape(call.input(3)));
+  }
+  return call;
+}
+
+Values slice(const Call& given) {
+  const Call call = with_static_lengths(given);
   Value x = call.input(0);
   const auto starts = call.known_list("starts", kBoundsAsInputs, 1);
   const auto ends = call.known_list("ends", kBoundsAsInputs, 2);

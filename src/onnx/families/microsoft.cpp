@@ -138,6 +138,11 @@ Values fused_matmul(const Call& call) {
   return {b.map({y}, [&](auto in) { return (in[0].widen() * call.real("alpha", 1)).cast(in[0].dtype()); })};
 }
 
+// ONNX has since taken it over, with the same attributes.
+Lowering adopted(std::string_view op) {
+  return [=](const Call& call) { return supported_ops().at(op)(call); };
+}
+
 }  // namespace
 
 OpTable microsoft_ops() {
@@ -150,13 +155,16 @@ OpTable microsoft_ops() {
       {"com.microsoft.FusedConv", fused_convolution},
       {"com.microsoft.FusedGemm", fused_gemm},
       {"com.microsoft.FusedMatMul", fused_matmul},
+      {"com.microsoft.GatherND", adopted("GatherND")},
       {"com.microsoft.Gelu", biased_gelu("none")},
+      {"com.microsoft.GridSample", adopted("GridSample")},
       {"com.microsoft.GroupNorm", [](const Call& call) { return Values{group_norm(call, call.input(0))}; }},
       {"com.microsoft.NhwcConv", channels_last_convolution},
       {"com.microsoft.QuickGelu", quick_gelu},
       {"com.microsoft.SkipGroupNorm", skip_group_norm},
       {"com.microsoft.SkipLayerNormalization", skip_normalization(/*centres=*/true)},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization(/*centres=*/false)},
+      {"com.microsoft.Trilu", adopted("Trilu")},
   };
 }
 
