@@ -1,4 +1,5 @@
 // Regions whose anchor makes each element on its own: None, Integers, Gather and Pad.
+#include "cpu/domain_order.h"
 #include "cpu/epilogue.h"
 #include "cpu/gather.h"
 #include "cpu/taps.h"
@@ -13,7 +14,8 @@ constexpr int64_t kTaskElements = 16 * kTile;
 using IntegerTile = std::array<int64_t, kTile>;
 
 struct Prepared {
-  explicit Prepared(Region source) : region(std::move(source)), taps(take_taps(region)), code(lower(region.program)) {}
+  explicit Prepared(Region source)
+      : region(in_memory_order(std::move(source))), taps(take_taps(region)), code(lower(region.program)) {}
   Region region;
   std::optional<Taps> taps;
   TileCode code;
