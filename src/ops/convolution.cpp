@@ -154,6 +154,36 @@ Value pool_windows(Builder& b, Value x, const Pool& pool, Scalar fill) {
   return add_windows(b, x, pool.sizes, extend(b, x, pool), fill);
 }
 
+// As `fold_taps`. Large windows that overlap, or that pads fill up, are folded one axis at a time.
+Value fold_windows(Builder& b, Value x, const Shape& window, const Sliding& whole, Opcode opcode) {
+  const double fill = opcode == Opcode::kMax ? kLowest : 0;
+  const std::size_t axes = window.size();
+  if (element_count(window) <= kMostUnrolledTaps || (window == whole.strides && whole.after == Dims(axes)))
+    return fold_taps(b, add_windows(b, x, window, whole, fill), opcode);
+  Value folded = x;
+  for (std::size_t i = 0; i < axes; ++i) {
+    Shape sizes(axes, 1);
+    Sliding sliding{sizes, whole.dilations, Dims(axes), Dims(axes)};
+    sizes[i] = window[i];
+    sliding.strides[i] = whole.strides[i];
+    sliding.before[i] = whole.before[i];
+    sliding.after[i] = whole.after[i];
+    // One window that reaches past the image needs no taps there.
+    const Dim end = whole.before[i] + b.shape(x)[i + 2];
+    if (end.is_constant() && 0 < end.value() && end.value() < sizes[i] && end + whole.after[i] == sizes[i] &&
+        whole.dilations[i] == 1) {
+      sizes[i] = end.value();
+      sliding.after[i] = 0;
+    }
+    folded = fold_taps(b, add_windows(b, i == 0 ? x : channels_first(b, folded), sizes, sliding, fill), opcode);
+  }
+  return folded;
+}
+
+Value fold_windows(Builder& b, Value x, const Pool& pool, Opcode opcode) {
+  return fold_windows(b, x, pool.sizes, extend(b, x, pool), opcode);
+}
+
 }  // namespace
 
 Value add_windows(Builder& b, Value x, const Shape& sizes, const Sliding& sliding, Scalar fill) {
@@ -241,7 +271,7 @@ Value add_transposed_convolution(Builder& b, Value x, const Convolution& convolu
 }
 
 Value add_max_pool(Builder& b, Value x, const Pool& pool) {
-  return channels_first(b, b.cast(fold_taps(b, pool_windows(b, x, pool, kLowest), Opcode::kMax), b.dtype(x)));
+  return channels_first(b, b.cast(fold_windows(b, x, pool, Opcode::kMax), b.dtype(x)));
 }
 
 Value add_max_pool_labels(Builder& b, Value x, Value labels, const Pool& pool) {
@@ -257,12 +287,12 @@ Value add_max_pool_labels(Builder& b, Value x, Value labels, const Pool& pool) {
 }
 
 Value add_sum_pool(Builder& b, Value x, const Pool& pool) {
-  return channels_first(b, b.cast(fold_taps(b, pool_windows(b, x, pool, 0.0), Opcode::kAdd), b.dtype(x)));
+  return channels_first(b, b.cast(fold_windows(b, x, pool, Opcode::kAdd), b.dtype(x)));
 }
 
 Value add_average_pool(Builder& b, Value x, const Pool& pool, bool counts_pads) {
   require(is_float(b.dtype(x)), "does not take {}", name_of(b.dtype(x)));
-  const Value sums = fold_taps(b, pool_windows(b, x, pool, 0.0), Opcode::kAdd);
+  const Value sums = fold_windows(b, x, pool, Opcode::kAdd);
   Sliding uncounted = extend(b, x, pool);
   Dims counted{1, 1};
   for (std::size_t i = 0; i < pool.sizes.size(); ++i) {
@@ -272,11 +302,9 @@ Value add_average_pool(Builder& b, Value x, const Pool& pool, bool counts_pads) 
     uncounted.after[i] = uncounted.after[i] - pool.sliding.after[i];
   }
   const Dims none(pool.sizes.size());
-  const Value counts =
-      uncounted.before == none && uncounted.after == none
-          ? b.scalar(element_count(pool.sizes), b.dtype(sums))
-          : fold_taps(b, add_windows(b, b.splat(1.0, b.dtype(sums), counted), pool.sizes, uncounted, 0.0),
-                      Opcode::kAdd);
+  const Value counts = uncounted.before == none && uncounted.after == none
+                           ? b.scalar(element_count(pool.sizes), b.dtype(sums))
+                           : fold_windows(b, b.splat(1.0, b.dtype(sums), counted), pool.sizes, uncounted, Opcode::kAdd);
   return channels_first(b, b.map({sums, counts}, [&](auto in) { return (in[0] / in[1]).cast(b.dtype(x)); }));
 }
 

@@ -155,7 +155,20 @@ Value add_resize(Builder& b, Value x, std::span<const ResizedAxis> axes, const R
   const DType dtype = b.dtype(x);
   const bool rounds = !is_float(dtype) && resampling.filter != Filter::kNearest;
   if (rounds) x = b.cast(x, DType::kF32);
-  for (const ResizedAxis& axis : axes) x = AxisResizer(b, x, axis, resampling).resize();
+  // Convolutions have their channels last, and whole rows of them are then picked.
+  constexpr int64_t kManyChannels = 8;
+  const int64_t last = b.rank(x) - 1;
+  const Dim channels = last >= 2 ? b.shape(x)[1] : 0;
+  const auto keeps_channels = [&](const ResizedAxis& axis) { return axis.axis != 1 || axis.size == channels; };
+  const auto changes_last = [&](const ResizedAxis& axis) { return axis.axis == last && axis.size != b.shape(x)[last]; };
+  const bool turns = channels.is_constant() && channels.value() >= kManyChannels &&
+                     std::ranges::all_of(axes, keeps_channels) && std::ranges::any_of(axes, changes_last);
+  if (turns) x = b.move_axis(x, 1, last);
+  for (ResizedAxis axis : axes) {
+    if (turns && axis.axis > 0) axis.axis = axis.axis == 1 ? last : axis.axis - 1;
+    x = AxisResizer(b, x, axis, resampling).resize();
+  }
+  if (turns) x = b.move_axis(x, last, 1);
   if (rounds && resampling.antialiases) x = b.map({x}, [](auto in) { return round(in[0]); });
   return b.cast(x, dtype);
 }

@@ -62,6 +62,30 @@ def test_pools_of_any_geometry(judge, op, seed):
     judge([helper.make_node(op, ["x"], outputs, **window)], *calls, axes=declared)
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("axes", [None, {"x": [2, 8, "height", "width"]}], ids=["static", "dynamic"])
+def test_large_pools_cost_their_sides_and_not_their_area(judge, op, axes):
+    """Hugging Face's EfficientNet pools a small image with a window as wide as it has channels."""
+    nodes = f"""a = {op} <kernel_shape = [1280, 1280], strides = [1280, 1280], ceil_mode = 1> (x)
+                b = {op} <kernel_shape = [9, 13], strides = [2, 1], pads = [4, 6, 3, 5], ceil_mode = 1> (x)"""
+    steps = judge(nodes, {"x": normal(2, 8, 7, 10)}, axes=axes)
+    assert sum(step["bytes"] for step in steps) < 1e7
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_an_explicit_pad_and_a_resize_between_convolutions(judge, mode):
+    nodes = f"""a = Conv(x, w)  p = Pad(a, pads)  b = Conv(p, w)
+                r = Resize <mode = "{mode}"> (b, "", scales)  y = Conv(r, w)"""
+    constants = {
+        "w": normal(8, 8, 2, 2),
+        "pads": np.int64([0, 0, 1, 0, 0, 0, 2, 3]),
+        "scales": np.float32([1, 1, 2, 1.5]),
+    }
+    judge(
+        nodes, {"x": normal(2, 8, 5, 6)}, {"x": normal(2, 8, 4, 3)}, constants=constants, axes={"x": [2, 8, "h", "w"]}
+    )
+
+
 def test_long_windows(judge):
     nodes = """a = Conv <group = 4, pads = [30, 30]> (x, w)
                b = MaxPool <kernel_shape = [64], strides = [3]> (x)"""

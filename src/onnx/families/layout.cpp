@@ -81,11 +81,13 @@ Values transpose(const Call& call) {
       x, given.empty() ? Shape(in_order.rbegin(), in_order.rend()) : Shape(given.begin(), given.end()))};
 }
 
-// Bounds that are themselves a slice, such as offsets[i : i + 1], have a dynamic length. The axes say what it must be.
+// Bounds that are themselves a slice, such as offsets[i : i + 1], have a dynamic length. It must be that of the
+// axes, or else 1.
 Call with_static_lengths(Call call) {
-  for (std::size_t i = 1; i <= 2 && call.optional_input(3); ++i) {
+  const Dims shape = call.optional_input(3) ? call.builder.shape(call.input(3)) : Dims{1};
+  for (std::size_t i = 1; i <= 2; ++i) {
     if (const auto bounds = call.optional_input(i); bounds && !is_static(call.builder.shape(*bounds)))
-      call.replaced_inputs[i] = call.builder.reshape(*bounds, call.builder.shape(call.input(3)));
+      call.replaced_inputs[i] = call.builder.reshape(*bounds, shape);
   }
   return call;
 }
