@@ -35,6 +35,7 @@ Value add_group_norm(Builder& b, Value x, const Dim& groups, std::optional<Value
 
 Value add_local_response_norm(Builder& b, Value x, int64_t size, double alpha, double beta, double bias) {
   check_input(b.type(x));
+  require(size > 0, "the size must be positive, not {}", size);
   const Dims shape = b.shape(x);
   const Value squares = b.map({x}, [](auto in) { return in[0].widen() * in[0].widen(); });
   const Value lines = b.reshape(squares, {shape[0], shape[1], product(std::span(shape).subspan(2))});

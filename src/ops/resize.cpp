@@ -95,6 +95,7 @@ class AxisResizer {
             "antialiasing needs a scale that does not depend on a dynamic size");
     const auto quotient = [&] { return static_cast<double>(to_.size.value()) / static_cast<double>(old_.value()); };
     const double narrowing = how_.antialiases ? std::min(to_.scale ? *to_.scale : quotient(), 1.0) : 1;
+    require(narrowing > 1e-9, "antialiasing needs a scale above 1e-9, not {}", narrowing);
     const auto half = static_cast<int64_t>(std::ceil((how_.filter == Filter::kCubic ? 2 : 1) / narrowing));
 
     // These are [taps, places].

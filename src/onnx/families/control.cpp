@@ -164,8 +164,9 @@ Values loop(const Call& call) {
 
 Values scan_over(const Call& call, const Values& inputs, std::string_view directions) {
   Builder& b = call.builder;
-  const int64_t states = std::ssize(inputs) - call.attribute<int64_t>("num_scan_inputs");
-  require(0 <= states && states < std::ssize(inputs), "num_scan_inputs must be from 1 to {}", inputs.size());
+  const auto count = call.attribute<int64_t>("num_scan_inputs");
+  require(1 <= count && count <= std::ssize(inputs), "num_scan_inputs must be from 1 to {}", inputs.size());
+  const int64_t states = std::ssize(inputs) - count;
   const auto entry = [&](std::string_view name, std::size_t i) {
     return i < call.list<int64_t>(name).size() ? call.list<int64_t>(name)[i] : 0;
   };

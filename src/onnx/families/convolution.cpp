@@ -14,6 +14,12 @@ Shape numbers(const Call& call, std::string_view name, std::size_t count, int64_
   const auto given = call.list<int64_t>(name);
   require(given.empty() || given.size() == count, "the attribute '{}' must have {} values, not {}", name, count,
           given.size());
+  // So that their products with sizes cannot overflow.
+  constexpr int64_t kLargest = int64_t{1} << 30;
+  for (const int64_t number : given) {
+    require(-kLargest <= number && number <= kLargest, "the attribute '{}' has the value {}, beyond the limit of {}",
+            name, number, kLargest);
+  }
   return given.empty() ? Shape(count, absent) : Shape(given.begin(), given.end());
 }
 
