@@ -242,7 +242,32 @@ std::optional<Value> find_attention(Rewriter& rw, Value root) {
   return std::nullopt;
 }
 
-constexpr std::array kRules{Rule{"is part of an attention", find_attention}};
+// matmul(select(c, 0, softmax), v) -> select(c, 0, matmul(softmax, v)), where c is the same along each row. ONNX's own
+// spelling of Attention guards a row by its mask this way. A guarded row stays 0 even if a value is not finite.
+std::optional<Value> guard_after_product(Rewriter& rw, Value root) {
+  if (rw.op<ops::MatMul>(root) == nullptr || rw.type(rw.input(root)).dtype != rw.type(root).dtype) return std::nullopt;
+  Node guard = rw.graph().producer(rw.input(root));
+  const auto* map = guard.op.as<ops::Map>();
+  if (map == nullptr || guard.inputs.size() != 2 || guard.types.size() != 1) return std::nullopt;
+  const auto uncast = [](Term term) { return term.is(kCast) && is_float(term[0].dtype()) ? term[0] : term; };
+  const Term choice = uncast({map->program, map->program.outputs()[0]});
+  if (!choice.is(kSelect) || !choice[0].is(kInput) || choice[1].constant() != 0 || !uncast(choice[2]).is(kInput))
+    return std::nullopt;
+  Value& condition = guard.inputs[choice[0].get().input_index()];
+  Value& probabilities = guard.inputs[uncast(choice[2]).get().input_index()];
+  if (rw.type(probabilities).dtype != rw.type(root).dtype ||
+      !match_probabilities(Collector(rw.graph(), probabilities).program, /*keeps_roundings=*/false)) {
+    return std::nullopt;
+  }
+  const Value column = without_repeats(rw, condition);
+  if (rw.type(column).shape.back() != 1) return std::nullopt;
+  condition = rw.add(ops::Expand{rw.type(root).shape}, {column});
+  probabilities = rw.add(*rw.op<ops::MatMul>(root), {probabilities, rw.input(root, 1)});
+  return rw.add(guard.op, guard.inputs);
+}
+
+constexpr std::array kRules{Rule{"is part of an attention", find_attention},
+                            Rule{"its guard for masked rows runs after it", guard_after_product}};
 
 }  // namespace
 

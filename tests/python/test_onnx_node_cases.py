@@ -6,7 +6,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -34,13 +33,12 @@ REFUSALS = re.compile(
     r"|does not run (Bernoulli|RandomUniformLike)|training mode|the oldest that is supported is 7"
     r"|\(RoiAlign\): the attribute 'mode'"
 )
-# These expect the rounding of each step to 16 bits, at a tolerance that is finer than their type. A fused step rounds
-# once, so it is held to two units in the last place.
-ROUNDED_AT_EACH_STEP = re.compile(r"test_attention_4d_causal_fp16")
-# These expect the rounding errors of NumPy's transform, where the result is 0.
+# Some of these values are NumPy's rounding error, 1.9e-7 where the result is 0, which is beyond the suite's tolerance.
+# So the transform is done again in float64.
 NOISE_AT_ZERO = re.compile(r"test_dft_inverse")
-# These expect more than their own nodes give: log(1 + 1e-17) is 0. Only fusion finds the op again.
-BEYOND_THEIR_NODES = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
+# The reference evaluates node by node, and these expect what only fusion gives: log(1 + 1e-17) above 0, and
+# probabilities that are not rounded to float16.
+BEYOND_THEIR_NODES = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded|test_attention_4d_causal_fp16$")
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -49,11 +47,14 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
+def invert_exactly(x):
+    signal = np.fft.ifft(x.astype(np.float64) @ [1, 1j], axis=1)
+    return np.stack([signal.real, signal.imag], -1).astype(x.dtype)
+
+
 def check(case, run):
-    dtype = as_array(case.data_sets[0][1][0]).dtype
-    rtol = 2 * float(ml_dtypes.finfo(dtype).eps) if ROUNDED_AT_EACH_STEP.match(case.name) else case.rtol
-    atol = 1e-6 if NOISE_AT_ZERO.match(case.name) else case.atol
-    for inputs, expected in case.data_sets:
+    for inputs, given in case.data_sets:
+        expected = [invert_exactly(inputs[0])] if NOISE_AT_ZERO.match(case.name) else given
         try:
             with warnings.catch_warnings(action="ignore"):
                 outputs = run([as_array(value) for value in inputs])
@@ -61,7 +62,7 @@ def check(case, run):
             if refusal := REFUSALS.search(str(error)):
                 pytest.skip(f"refused: {refusal[0]}")
             raise
-        Runner.assert_similar_outputs([as_array(value) for value in expected], outputs, rtol, atol)
+        Runner.assert_similar_outputs([as_array(value) for value in expected], outputs, case.rtol, case.atol)
 
 
 @each_case
@@ -83,6 +84,12 @@ def test_reference(tmp_path, case):
     if BEYOND_THEIR_NODES.match(case.name):
         pytest.skip("the expected values do not follow from the nodes")
     check(case, run)
+
+
+def test_onnxs_own_spelling_of_attention_is_one_step(tmp_path):
+    [case] = [case for case in CASES if case.name == "test_attention_4d_attn_mask_expanded"]
+    kinds = [step["kind"] for step in fusible.explain(save(case.model, tmp_path), target="h100").to_dict()["steps"]]
+    assert (kinds.count("attention"), kinds.count("gemm")) == (1, 0)
 
 
 def test_the_backend_runs_one_node_and_knows_its_devices(device):
