@@ -125,6 +125,13 @@ def test_a_gpu_reads_windows_and_pads_in_place(tmp_path, target):
     assert kinds(steps) == ["copy", "reduce", "conv", "pointwise", "conv", "pointwise", "gemm"]
 
 
+@pytest.mark.parametrize("padding", ["SAME_UPPER", "SAME_LOWER"])
+def test_pads_that_depend_on_a_size_are_written_but_their_windows_are_not(judge, padding):
+    calls, declared = images(np.random.default_rng(0), 16, 2)
+    nodes = f'y = Conv <auto_pad = "{padding}", strides = [2, 3]> (x, w)'
+    assert kinds(judge(nodes, *calls, constants={"w": normal(4, 16, 3, 4)}, axes=declared)) == ["copy", "conv"]
+
+
 @pytest.mark.parametrize("seed", range(18))
 def test_convolutions_in_a_row(judge, seed):
     random = np.random.default_rng(seed)

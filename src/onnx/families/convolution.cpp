@@ -41,9 +41,11 @@ Sliding read_sliding(const Call& call, std::size_t axes) {
           {middle, pads.end()}};
 }
 
+// Each is a quotient, which is plainly not negative. A difference could seem to crop an image of dynamic size.
 void share_pads(const Call& call, const Dim& total, Dim& before, Dim& after) {
-  before = floor_div(auto_pad(call) == "SAME_UPPER" ? total : total + 1, 2);
-  after = total - before;
+  before = floor_div(total, 2);
+  after = floor_div(total + 1, 2);
+  if (auto_pad(call) != "SAME_UPPER") std::swap(before, after);
 }
 
 Sliding read_sliding(const Call& call, const Dims& places, const Dims& taps) {
