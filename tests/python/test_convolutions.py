@@ -200,7 +200,7 @@ def test_norms(judge, node):
         ("y = Conv <strides = [0]> (x, w)", "positive"),
         ("y = Conv <pads = [1]> (x, w)", "'pads' must have 2 values"),
         ("y = MaxPool <kernel_shape = [20]> (x)", "too short for a window"),
-        ("y = Conv <dilations = [4611686018427387904]> (x, w)", "overflows"),
+        ("y = Conv <dilations = [4611686018427387904]> (x, w)", "beyond the limit"),
     ],
 )
 def test_bad_geometry_is_refused(tmp_path, node, message):
