@@ -23,7 +23,7 @@ std::optional<Tensor> compute(const Builder& b, Value value, int& visits) {
     return std::nullopt;
   }
   if (const auto known = b.known_integers(value); known && is_static(*known)) {
-    const Tensor tensor = Tensor::allocate(dtype, evaluate(shape, {}));
+    Tensor tensor = Tensor::allocate(dtype, evaluate(shape, {}));
     for (int64_t i = 0; const Dim& element : *known) write_element(tensor, i++, element.value());
     return tensor;
   }
