@@ -222,3 +222,23 @@ def test_a_slice_between_offsets_that_another_slice_picks(judge):
                start = Slice(offsets, at, next)  end = Slice(offsets, next, last)  y = Slice(x, start, end, first)"""
     calls = [{"x": normal(9), "offsets": np.int64([0, 2, 7]), "at": np.int64([at])} for at in (0, 1)]
     judge(nodes, *calls, constants=INTEGERS)
+
+
+def test_an_optional_with_an_element(judge):
+    judge("maybe = Optional(x)  is_there = OptionalHasElement(maybe)  y = OptionalGetElement(maybe)", {"x": normal(3)})
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "all2 = Concat <axis = 1> (all, row, row)",
+        "size = Size(all)  n = Cast <to = 1> (size)  r = Mul(row, n)  all2 = Concat <axis = 0> (all, r)",
+        "half = Div(i, two)  at = Reshape(half, ones)  part = Gather(row, first)  all2 = ScatterND(all, at, part)",
+    ],
+    ids=["appends", "reads its size", "assigns twice"],
+)
+def test_a_loop_that_writes_to_a_carried_value(judge, update):
+    body = f"row = Gather(x, i)  {update}  more = Identity(going)"
+    nodes = "start = Gather(x, zero)  " + loop("y", 'count, "", start', "all", body, "more, all2")
+    calls = [{"x": normal(4, 2, 3), "count": np.array(count)} for count in (4, 0, 1)]
+    judge(nodes, *calls, outputs=["y"], constants=INTEGERS | {"two": np.array(2), "ones": np.int64([1, 1])})

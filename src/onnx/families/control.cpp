@@ -219,7 +219,10 @@ Values dropout(const Call& call) {
 }
 
 // Only what the import can see is optional: a tensor is there, and an input that is left out is not.
-Values has_element(const Call& call) { return {call.builder.scalar(call.optional_input(0) ? 1.0 : 0.0, DType::kBool)}; }
+Values has_element(const Call& call) {
+  const bool is_there = !call.node.inputs.empty() && !call.node.inputs[0].empty();
+  return {call.builder.scalar(is_there ? 1.0 : 0.0, DType::kBool)};
+}
 
 Values identity(const Call& call) {
   const Names& names = call.node.inputs;
@@ -227,11 +230,21 @@ Values identity(const Call& call) {
                                                                : call.inputs(1);
 }
 
+Values optional(const Call& call) {
+  require(!call.node.inputs.empty() && !call.node.inputs[0].empty(), "an optional without an element is not supported");
+  return identity(call);
+}
+
 }  // namespace
 
 OpTable control_ops() {
-  return {{"Dropout", dropout}, {"Identity", identity},           {"If", branch},
-          {"Loop", loop},       {"OptionalGetElement", identity}, {"OptionalHasElement", has_element},
+  return {{"Dropout", dropout},
+          {"Identity", identity},
+          {"If", branch},
+          {"Loop", loop},
+          {"Optional", optional},
+          {"OptionalGetElement", identity},
+          {"OptionalHasElement", has_element},
           {"Scan", scan}};
 }
 
