@@ -132,7 +132,9 @@ struct Factory : OrtEpFactory {
     };
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, std::size_t,
                   const OrtSessionOptions* session, const OrtLogger* logger, OrtEp** provider) noexcept {
-      return status_of([&] { *provider = new Provider(read_options(Ort::ConstSessionOptions(session), logger)); });
+      return status_of([&] {
+        *provider = std::make_unique<Provider>(read_options(Ort::ConstSessionOptions(session), logger)).release();
+      });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
     CreateDataTransfer = [](OrtEpFactory*, OrtDataTransferImpl** transfer) noexcept -> OrtStatus* {

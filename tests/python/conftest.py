@@ -7,7 +7,9 @@ from models import STRICT_TOLERANCE, assert_close, make_model, run_onnxruntime, 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where engines run")
-    parser.addoption("--large", action="store_true", help="also download and run published models")
+    parser.addoption(
+        "--large", action="store_true", help="also run the long tests, and those that download published models"
+    )
     parser.addoption("--target", help="whose kernels a GPU runs, such as rtx4090; by default its own")
 
 
