@@ -129,8 +129,10 @@ def traceable_attention() -> Iterator[None]:
 
 def export(network: Network, path: Path) -> None:
     """The batch is dynamic, and so is a recurrent network's time, so a corner of the inputs is enough to trace."""
-    if isinstance(network.module, flux.FluxPair):  # The older exporter has no RMSNorm.
-        torch.onnx.export(network.module, tuple(network.inputs.values()), path, verbose=False)
+    if isinstance(network.module, flux.FluxPair):
+        # The older exporter has no RMSNorm, and the newer one has not the op that it is on a GPU.
+        on_host = copy.deepcopy(network.module).cpu()
+        torch.onnx.export(on_host, tuple(x.cpu() for x in network.inputs.values()), path, verbose=False)
         return
     if isinstance(network.module, RecurrentLayers):
         axes, opset, corners = {0: "batch", 1: "time"}, 14, [x[:1, :1] for x in network.inputs.values()]
