@@ -78,7 +78,8 @@ def run_mlp(name: str, arguments: argparse.Namespace) -> bool:
     print(f"{name}: {ratio:.2f}x (must {must}), bias {bias_cost - 1:+.1%}, steps {launches}, error {error:.1e}")
     print("  ms:", ", ".join(f"{'bias ' * (key in engines)}{key} {ms:.4f}" for key, ms in times.items()))
     if arguments.steps:
-        show_steps(engines["layer"])
+        for engine in engines.values():
+            show_steps(engine)
     return ratio >= must and bias_cost <= MOST_BIAS_COST and len(launches) == 1 and error <= ERROR_LIMIT
 
 

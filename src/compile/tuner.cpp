@@ -14,6 +14,8 @@ namespace {
 
 // Less than this is noise, and would make builds differ from run to run.
 constexpr double kLeastGain = 1.015;
+// In a real run a long step meets the card's power limit, of which a short trial shows little.
+constexpr double kLongStepUs = 100, kLeastGainOfLongStep = 1.04;
 
 struct Contest {
   const Region& region;
@@ -34,7 +36,7 @@ std::string measure(const Tuner& tuner, const Contest& contest, const Sizes& siz
   for (std::size_t i = 0; i < costs.size(); ++i) costs[i] *= handicap_of(contest.alternatives[i].steps[0].tactic);
   auto winner = std::ranges::min_element(costs) - costs.begin();
   std::string remark;
-  if (costs[winner] * kLeastGain > costs[first]) {
+  if (costs[winner] * (times[first] < kLongStepUs ? kLeastGain : kLeastGainOfLongStep) > costs[first]) {
     winner = first;
   } else if (!trial.agree(loaded[first], loaded[winner])) {
     remark = "; the fastest was dropped, as its results on random inputs differed from the first's";

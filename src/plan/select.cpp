@@ -117,7 +117,7 @@ std::vector<Alternative> shortlist(std::span<const Decomposition> decompositions
   const double best_us = ranking.choices[0].predicted_us;
   double limit = kSlowestWorthTiming * best_us;
   // The model of a long product is much better than that.
-  if (decompositions[0][0].as<anchor::Product>() != nullptr) limit = std::min(limit, 1.1 * best_us + 20);
+  if (decompositions[0][0].as<anchor::Product>() != nullptr) limit = std::min(limit, 1.05 * best_us + 15);
   std::map<std::pair<std::string, std::size_t>, int> seen;
   std::erase_if(ranking.choices, [&](const Ranked& choice) {
     return choice.predicted_us > limit || ++seen[{choice.tactic.family, choice.way}] > kMostOfOneFamily;

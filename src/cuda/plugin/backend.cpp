@@ -147,6 +147,8 @@ class DeviceBackend final : public Backend {
       modules[generated->source] = loaded_[hash_of(generated->source)].lock();
       if (!modules[generated->source]) missing.push_back(&generated->source);
     }
+    // The longest first, so that the threads end together.
+    std::ranges::sort(missing, std::greater(), &std::string::size);
     const std::vector<std::string> cubins = compile_all(missing);
     const DeviceScope scope(device_);
     for (std::size_t i = 0; i < missing.size(); ++i) {
@@ -157,7 +159,7 @@ class DeviceBackend final : public Backend {
 
   std::vector<std::string> compile_all(std::span<const std::string* const> sources) {
     // Each compilation takes some 100 MB.
-    constexpr std::size_t kMostThreads = 12;
+    constexpr std::size_t kMostThreads = 16;
     const std::string architecture = Target{.sm = card_.sm}.architecture();
     std::vector<std::string> cubins(sources.size());
     std::atomic_size_t next = 0;

@@ -209,6 +209,11 @@ class GeneratedProduct final : public Family {
       return;
     }
     if (is_large && plain.tile_n % 64 == 0 && plain.tile_m <= 128) offer("pair", 1);
+    // A large tile takes about as long in a pair as alone, so timing both would only lengthen the build.
+    if (plain.tile_m * plain.tile_n >= 128 * 192 && all.back().contains("pair")) {
+      const bool pair_wins = predict_us(problem, {"", all.back()}) < predict_us(problem, {"", tile});
+      all.erase(all.end() - (pair_wins ? 2 : 1));
+    }
     for (const int splits : {2, 4, 8}) {
       if (plain.tile_n <= 128 && tiles <= target.clusters_at_once(splits) && blocks >= int64_t{3} * splits)
         offer("split", splits);
