@@ -22,7 +22,7 @@ std::optional<LibraryProduct::Matrix> as_matrix(const Access& access) {
 
 double predict_library_us(const Problem& problem) {
   const Work work = count_work(problem);
-  return 4 + 1.1 * std::max(work.compute_us, work.memory_us);
+  return 4 + 1.17 * std::max(work.compute_us, work.memory_us);
 }
 
 class Library final : public Family {
