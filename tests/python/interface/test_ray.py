@@ -8,6 +8,7 @@ import sys
 import tempfile
 import urllib.error
 import urllib.request
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,11 @@ import fusible
 from samples import OUTPUTS, sequences
 
 # A replica of Ray Serve listens on every interface, whatever the settings say. So there must be none but loopback.
-pytestmark = pytest.mark.skipif(
-    len(Path("/proc/net/route").read_text().splitlines()) > 1, reason="needs a network of its own: run tests/cluster.sh"
-)
+HAS_ROUTES = len(Path("/proc/net/route").read_text().splitlines()) > 1
+pytestmark = [
+    pytest.mark.skipif(HAS_ROUTES, reason="needs a network of its own: run tests/cluster.sh"),
+    pytest.mark.skipif(not find_spec("ray"), reason="needs the extra fusible[ray]"),
+]
 
 LOOPBACK = "127.0.0.1"
 PATIENCE_S = 300
