@@ -188,13 +188,13 @@ Value Builder::conform(Value x, const Dims& shape, std::string_view what) {
 
 // A slice keeps the strides of any layout, where a reshape between sizes that only seem to differ would need a copy.
 Value Builder::conform_axis(Value x, int64_t axis, const Dim& size, std::string_view what) {
-  require_size(shape(x)[axis], size, what);
+  require_size(shape(x)[normalize_axis(axis, rank(x))], size, what);
   return slice(x, axis, 0, size);
 }
 
 Value Builder::unsqueeze(Value x, int64_t axis) {
   Dims result = shape(x);
-  result.insert(result.begin() + axis, 1);
+  result.insert(result.begin() + normalize_axis(axis, rank(x) + 1), 1);
   return reshape(x, result);
 }
 
@@ -209,8 +209,8 @@ Value Builder::transpose(Value x, std::vector<int64_t> perm) { return add(ops::T
 
 Value Builder::move_axis(Value x, int64_t from, int64_t to) {
   Shape order = first_integers(rank(x));
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
+  order.erase(order.begin() + normalize_axis(from, rank(x)));
+  order.insert(order.begin() + normalize_axis(to, rank(x)), from);
   return from == to ? x : transpose(x, order);
 }
 

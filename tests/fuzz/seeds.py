@@ -111,10 +111,26 @@ def with_extreme_numbers(model, random):
     return model
 
 
+def with_wrong_ranks(model):
+    """Each input and each weight in turn as a scalar, with an axis fewer, and with one more."""
+    for number in range(len(model.graph.input) + len(model.graph.initializer)):
+        for change in (lambda sizes: [], lambda sizes: sizes[1:], lambda sizes: [*sizes, 1]):
+            variant = copy.deepcopy(model)
+            place = [*variant.graph.input, *variant.graph.initializer][number]
+            if isinstance(place, onnx.TensorProto):
+                value = onnx.numpy_helper.to_array(place) if not place.external_data else normal(3)
+                place.CopyFrom(onnx.numpy_helper.from_array(np.resize(value, change(value.shape)), place.name))
+            else:
+                tensor = place.type.tensor_type
+                sizes = change([axis.dim_value or None for axis in tensor.shape.dim])
+                place.type.CopyFrom(onnx.helper.make_tensor_type_proto(tensor.elem_type, sizes))
+            yield variant
+
+
 def onnx_files(copies):
     random = Random(0)
     for model in (*models(), *node_cases()):
-        variants = [model, *(with_extreme_numbers(model, random) for _ in range(copies))]
+        variants = [model, *with_wrong_ranks(model), *(with_extreme_numbers(model, random) for _ in range(copies))]
         yield from dict.fromkeys(variant.SerializeToString() for variant in variants)
 
 

@@ -155,8 +155,8 @@ Values linear_attention(const Call& call) {
     Value state = carried[0];
     Value value = token(v, 2);
     if (rule.starts_with("gated")) {
-      const Value decay =
-          b.reshape(token(call.input(4), 1), {shape[0], heads, floor_div(b.shape(call.input(4)).back(), heads), 1});
+      const Value decays = token(call.input(4), 1);
+      const Value decay = b.reshape(decays, {shape[0], heads, floor_div(b.shape(decays).back(), heads), 1});
       state = b.map({state, decay}, [](auto in) { return in[0] * exp(in[1]); });
     }
     if (rule.ends_with("delta")) {
