@@ -70,28 +70,20 @@ std::size_t count_bounded_operands(const Region& region) {
   return std::ranges::all_of(std::span(region.operands).first(count), is_useful, &Access::bound) ? count : 0;
 }
 
-// Puts the instruction that `make` adds in the place of an input.
-template <class Make>
-void rewrite_input(Program& program, int index, Make make) {
-  Program rewritten;
-  std::vector<int> arguments;
-  for (const Instruction& instruction : program.instructions()) {
-    if (instruction.opcode != Opcode::kInput) continue;
-    const int own = instruction.input_index();
-    arguments.resize(std::max<std::size_t>(arguments.size(), own + 1));
-    arguments[own] = own == index ? make(rewritten) : rewritten.input(own, instruction.dtype);
-  }
-  for (const int output : rewritten.inline_call(program, arguments)) rewritten.add_output(output);
-  program = std::move(rewritten);
-}
-
 // Multiplies input 0, a float32, by `factor` before the program sees it.
 void scale_input(Program& program, double factor) {
   if (factor == 1) return;
-  rewrite_input(program, 0, [&](Program& scaled) {
-    const int input = scaled.input(0, DType::kF32);
-    return scaled.apply(Opcode::kMultiply, {input, scaled.constant(factor, DType::kF32)});
-  });
+  Program scaled;
+  std::vector<int> arguments(1);
+  for (const Instruction& instruction : program.instructions()) {
+    if (instruction.opcode != Opcode::kInput) continue;
+    const int index = instruction.input_index();
+    arguments.resize(std::max<std::size_t>(arguments.size(), index + 1));
+    arguments[index] = scaled.input(index, instruction.dtype);
+    if (index == 0) arguments[0] = scaled.apply(Opcode::kMultiply, {arguments[0], scaled.constant(factor, DType::kF32)});
+  }
+  for (const int output : scaled.inline_call(program, arguments)) scaled.add_output(output);
+  program = std::move(scaled);
 }
 
 class OperandPreparer {
@@ -219,37 +211,24 @@ class OperandPreparer {
     return scales;
   }
 
-  // A constant with a value for each column, such as a bias, is put in the columns' order once, at load. With `widens`
-  // it becomes float32 there too.
-  void straighten(Region& user, int number, bool widens) {
-    Access& load = user.loads[number];
+  // A constant with a value for each column, such as a bias, is put in the columns' order once, at load.
+  void straighten(const Region& user, Access& load) {
     const View row{{load.view.axes[2]}, load.view.offset};
     const bool is_per_column = single_stride(load.view.axes[0]) == 0 && single_stride(load.view.axes[1]) == 0;
     const auto stride = single_stride(row.axes[0]);
-    const DType dtype = widens && is_half(load.dtype) ? DType::kF32 : load.dtype;
-    if (!load.is_constant || !row.is_static() || !is_per_column || stride == 0) return;
-    if (stride == 1 && dtype == load.dtype) return;
-    const Access copy = model_.allocate(Buffer::Role::kDerived, dtype, row.shape());
-    Program convert;
-    convert.add_output(convert.cast(convert.input(0, load.dtype), dtype));
+    if (!load.is_constant || !row.is_static() || !is_per_column || stride == 0 || stride == 1) return;
+    const Access copy = model_.allocate(Buffer::Role::kDerived, load.dtype, row.shape());
     model_.regions.push_back({.domain = row.shape(),
-                              .program = std::move(convert),
+                              .program = Program::identity(load.dtype),
                               .loads = {load.through(row)},
                               .stores = {copy},
                               .sources = user.sources});
-    if (dtype != load.dtype) {
-      rewrite_input(user.program, 1 + number,
-                    [&](Program& program) { return program.cast(program.input(1 + number, dtype), load.dtype); });
-      user.program = simplify(user.program, {});
-    }
     load = copy.through({{load.view.axes[0], load.view.axes[1], copy.view.axes[0]}});
   }
 
   void prepare(Region& region, anchor::Product& product) {
     const DType dtype = region.operands[1].dtype;
-    // Beside the sums of 8-bit operands, even widening a bias takes a noticeable time.
-    const bool widens = size_of(dtype) == 1 && precision_ != Precision::kStrict && !region.program.reduces_rows();
-    for (int i = 0; i < std::ssize(region.loads); ++i) straighten(region, i, widens);
+    for (Access& load : region.loads) straighten(region, load);
     const bool rounds = dtype == DType::kF32 && precision_ != Precision::kStrict;
     product.operand = rounds ? Operand::kFp16 : own_operand(dtype);
     product.may_sum_loosely = precision_ == Precision::kFast || precision_ == Precision::kFp8;

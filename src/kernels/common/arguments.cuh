@@ -80,6 +80,12 @@ __forceinline__ void read(const T* from, T (&to)[Count]) {
   }
 }
 
+template <class T, int Count>
+__forceinline__ void copy_all(const T (&from)[Count], T (&to)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) to[i] = from[i];
+}
+
 // In assembly, because the compiler splits some vector stores, and branches around one that has a condition.
 template <int Count, class T>
 __forceinline__ void write(T* to, const T (&from)[Count], bool wanted = true) {

@@ -13,14 +13,15 @@
 namespace fusible {
 namespace {
 
-// `pattern` for each of these accesses, with its {type}, its {name}, and whether it is {per_row}.
+// `pattern` for each of these accesses, with its {type}, its {name}, and whether it is {per_row} or {in_all_rows}.
 std::string for_each(const Region& region, std::string_view role, std::span<const int> numbers,
                      std::string_view pattern) {
   std::string text;
   for (const int i : numbers) {
     text += fmt::format(fmt::runtime(pattern), fmt::arg("type", fmt::format("{}<{}>", role, i)),
                         fmt::arg("name", fmt::format("{}{}", role, i)),
-                        fmt::arg("per_row", role == "Store" && is_per_row(region, region.stores[i])));
+                        fmt::arg("per_row", role == "Store" && is_per_row(region, region.stores[i])),
+                        fmt::arg("in_all_rows", role == "Load" && single_stride(region.loads[i].view.axes[1]) == 0));
   }
   return text;
 }
@@ -180,6 +181,8 @@ template <class Visit> __forceinline__ void for_each_load(const Row& row, Visit 
 template <int Count> struct Epilogue {{
 {loaded}  __forceinline__ void fetch(const Arguments& a, const Row& row, auto column) {{
 {loads}  }}
+  __forceinline__ void fetch_below(const Arguments& a, const Row& row, auto column, const Epilogue& above) {{
+{loads_below}  }}
   __forceinline__ void prepare(const Row& row, AnchorValue (&anchor)[Count], const AnchorValue (&partner)[Count] = {{}}) const {{
 {results}#pragma unroll
   for (int i = 0; i < Count; ++i) {{
@@ -209,6 +212,8 @@ template <int Count> struct Epilogue {{
       fmt::arg("visit_loads", for_loads("  visit({type}{{}}, row.{name});\n")), fmt::arg("prepare", replace(-1, waist)),
       fmt::arg("expose", replace(waist, traded)), fmt::arg("reset", totals.reset),
       fmt::arg("loads", for_loads("    load_stored<{type}>(a, row.{name}, column, {name});\n")),
+      fmt::arg("loads_below", for_loads("    if constexpr ({in_all_rows}) copy_all(above.{name}, {name});\n"
+                                        "    else load_stored<{type}>(a, row.{name}, column, {name});\n")),
       fmt::arg("results", for_stores("    Value<{type}> {name}[Count];\n")),
       fmt::arg("accumulate", totals.phases > 0 ? print(waist) + totals.accumulate : ""),
       fmt::arg("program", print(traded < 0 ? waist : traded)),

@@ -18,7 +18,8 @@ Region with_three_axes(Region region, int batch_rank, int row_rank);
 ///   for_each_load        visits each load's type and its place in a Row
 ///   Epilogue<Count>      `fetch` loads Count adjacent columns, and `finish` computes and stores them. They are apart
 ///                        so that a kernel can have many loads in flight. `finish<true>` does only the stores that
-///                        have one value for a whole row, and `finish` only the others
+///                        have one value for a whole row, and `finish` only the others. `fetch_below` takes what all
+///                        rows share from another row's, so that it is converted once too
 ///   kPhases              how many passes over a row its reductions take. In each, `Epilogue::accumulate<Phase>` adds
 ///                        to the totals, and `for_each_total<Phase>(visit, rows...)` calls visit(join, totals...) for
 ///                        each

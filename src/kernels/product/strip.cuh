@@ -57,8 +57,8 @@ struct Strip {
     pair[0] = pair[1] = {};
     if (!exists(piece)) return;
     const Column column{column_of(piece).base, column_of(piece).further + piece / kPartPieces * kPartner};
-#pragma unroll
-    for (int i = 0; i < 2; ++i) pair[i].fetch(a, rows[i], column);
+    pair[0].fetch(a, rows[0], column);
+    pair[1].fetch_below(a, rows[1], column, pair[0]);
   }
 
   __forceinline__ void fetch_first() {
@@ -103,9 +103,9 @@ struct Strip {
     for (int step = 0; step < kSpanPieces; ++step) {
       const int number = (span * kPasses + pass) * kSpanPieces + step, piece = piece_at(number);
       if (number >= kVisits) break;
-      // The compiler would move all of a pass's loads to its front, and a chain or a wide tile of float32 has no
-      // registers to spare for that.
-      if ((kChains || kPieces > 12) && kPhases > 0 && piece % 4 == 3) keep_order();
+      // The compiler would move all of a pass's loads to its front, and spill where registers are scarce.
+      constexpr bool kIsTight = kPhases > 0 ? kChains || kPieces > 12 : kPartTiles == 32;
+      if (kIsTight && piece % 4 == 3) keep_order();
       fetch(number + kAhead);
 #pragma unroll
       for (int i = 0; i < 2; ++i) {

@@ -20,7 +20,7 @@ int64_t partner_distance(const Program& program) {
 }
 
 // As many pieces as there are registers for, beside the sums.
-int64_t pieces_ahead(const Region& region, const Program& program, int64_t vector) {
+int64_t pieces_ahead(const Region& region, const Program& program, const MainLoop& loop, int64_t vector) {
   int64_t bytes = 4;
   for (const int number : loads_of(region, program)) {
     const Access& load = region.loads[number];
@@ -29,7 +29,9 @@ int64_t pieces_ahead(const Region& region, const Program& program, int64_t vecto
       bytes += rows * std::max<int64_t>(vector * static_cast<int64_t>(size_of(load.dtype)), 4);
   }
   // The passes before and after a trade of partners hold different loads.
-  const int64_t room = partner_distance(program) > 0 ? 380 : program.reduces_rows() ? 150 : 200;
+  int64_t room = partner_distance(program) > 0 ? 380 : program.reduces_rows() ? 150 : 200;
+  // The first pieces are loaded before the main loop, where three warpgroups or two wide sets of sums leave less.
+  if (loop.tile_m > 128 || (loop.promotes && loop.tile_n > 128)) room = std::min<int64_t>(room, 110);
   return std::clamp<int64_t>(room / bytes - 1, 0, 4);
 }
 
@@ -141,8 +143,7 @@ void Strips::define(Source& source, const MainLoop& loop) const {
   for (int number = 0; const Range& range : ranges_) {
     source.add(fmt::format("namespace range{} {{", number));
     source.add(write_epilogue(region_, DType::kF32, range.program, range.stores));
-    // The first pieces are loaded before the main loop, which has no room for them beside two wide sets of sums.
-    source.define("kAhead", loop.promotes && loop.tile_n > 128 ? 0 : pieces_ahead(region_, range.program, vector) / (loop.tile_m > 128 ? 2 : 1));
+    source.define("kAhead", pieces_ahead(region_, range.program, loop, vector));
     source.define("kRowLength", range.program.reduces_rows() && !has_whole_rows() ? region_.row_length : 0);
     source.define("kPartner", partner_distance(range.program));
     source.include("product/strip.cuh");
