@@ -80,7 +80,10 @@ class Importer {
     const Values outputs = branches_.import(Branches::Extent::kModel, [&] {
       Scope scope(source, builder_, nullptr);
       for (const NamedValue& input : graph_.inputs) scope.define(input.name, input.value);
-      return as_tensors(add_nodes(source, scope, {}), "output");
+      add_nodes(source, scope, {});
+      Values tensors;
+      for (const std::string_view name : source.outputs) tensors.push_back(scope.find(name));
+      return tensors;
     });
     require(!outputs.empty(), "the model has no outputs");
     std::set<std::string_view> seen;
