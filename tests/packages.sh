@@ -26,7 +26,7 @@ prefix/bin/fusible verify lstm.onnx --shape input=2x9x293 | tail -1
 pip_in() {
   "$python" -m venv "$1"
   mkdir -p "$root/build/tmp"
-  TMPDIR=$root/build/tmp "$1/bin/pip" "$2" --quiet --disable-pip-version-check -Cbuild-dir=build/wheel "${@:3}"
+  TMPDIR=$root/build/tmp "$1/bin/pip" "$2" --quiet --disable-pip-version-check --config-settings=build-dir=build/wheel "${@:3}"
 }
 
 run_in() {
