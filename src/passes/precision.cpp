@@ -80,7 +80,8 @@ void scale_input(Program& program, double factor) {
     const int index = instruction.input_index();
     arguments.resize(std::max<std::size_t>(arguments.size(), index + 1));
     arguments[index] = scaled.input(index, instruction.dtype);
-    if (index == 0) arguments[0] = scaled.apply(Opcode::kMultiply, {arguments[0], scaled.constant(factor, DType::kF32)});
+    if (index == 0)
+      arguments[0] = scaled.apply(Opcode::kMultiply, {arguments[0], scaled.constant(factor, DType::kF32)});
   }
   for (const int output : scaled.inline_call(program, arguments)) scaled.add_output(output);
   program = std::move(scaled);

@@ -8,7 +8,8 @@ struct KeyShare {
   unsigned count, task;
 
   __forceinline__ explicit KeyShare(const Arguments& a)
-      : count(kSplits > 1 ? gridDim.x / unsigned(head_count(a) * ceil_div(query_count(a), kBlockQueries)) : 1), task(blockIdx.x / count) {}
+      : count(kSplits > 1 ? gridDim.x / unsigned(head_count(a) * ceil_div(query_count(a), kBlockQueries)) : 1),
+        task(blockIdx.x / count) {}
 
   // Of so many keys.
   __forceinline__ int first_key(int keys) const { return kSplits > 1 ? bound(keys, blockIdx.x % count) : 0; }

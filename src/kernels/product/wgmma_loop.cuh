@@ -148,7 +148,9 @@ __forceinline__ void sync_sum_warps() { sync_named<32 * kSumWarps>(1); }
 template <class Body>
 __forceinline__ void run_roles(Body&& body) {
   // 384 threads start with 168 registers each, which wide tiles outgrow.
-  split_roles<kConsumers, kConsumers == 3 ? 160 : kConsumers == 2 && (kTileN > 64 || kChains) ? 240 : 0>(
+  split_roles<kConsumers, kConsumers == 3                               ? 160
+                          : kConsumers == 2 && (kTileN > 64 || kChains) ? 240
+                                                                        : 0>(
       [&] {
         Producer producer;
         body(producer);
