@@ -108,7 +108,7 @@ ArenaLayout lay_out_arena(std::span<const Buffer> buffers, std::span<const Step>
   };
   std::vector<int> in_turn(steps.size());
   std::iota(in_turn.begin(), in_turn.end(), 0);
-  const ArenaLayout serial = lay_out(in_turn);
+  ArenaLayout serial = lay_out(in_turn);
   const std::vector<int> waves = find_waves(steps, launches);
   if (waves == serial.waves) return serial;
   // Waves save a little time, which is not worth much memory.
